@@ -1,0 +1,3 @@
+from pmg_dask.cli import main
+
+main()

@@ -1,0 +1,90 @@
+"""Frozen, validated settings of the measures."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from pmg_dask.errors import InputError
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the `known` ones."""
+    known = list(known)
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    listed = ", ".join(known[:30]) + (", …" if len(known) > 30 else "")
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {listed}"
+    return InputError(f"unknown {kind} {name!r}: {hint}")
+
+
+def _names(value: Any) -> Any:
+    """Take `a,b`, a lone number or any iterable for a list of names."""
+    if isinstance(value, str):
+        value = [name.strip() for name in value.split(",") if name.strip()]
+    return tuple(dict.fromkeys(map(str, value if isinstance(value, Iterable) else [value])))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise unknown("setting", key, cls.model_fields)
+        return given
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """Validate, and put the first fault into one line."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"]))
+            message = fault["msg"].removeprefix("Value error, ")
+            raise InputError(f"setting {where}: {message}" if where else message) from None
+
+
+def _sample_size(value: Any) -> Any:
+    if value in ("equal", "all"):
+        return value
+    if not str(value).isdecimal() or int(value) < 4:
+        raise ValueError("must be 'equal', 'all' or a number of points from 4 up")
+    return int(value)
+
+
+class Settings(Section):
+    """What is measured, and how. docs/settings.md describes each field."""
+
+    measures: Names | None = None
+    k: int = Field(20, ge=2, le=256)
+    curvature_k: int = Field(32, le=256)
+    tangent_dim: int | None = Field(None, ge=1, le=20)
+    tau: float = Field(0.1, ge=0, lt=1)
+    fine_tau: float = Field(0.01, ge=0, lt=1)
+    sample_size: Annotated[Literal["equal", "all"] | int, BeforeValidator(_sample_size)] = "equal"
+    draws: int = Field(5, ge=1, le=1000)
+    random_seed: int = Field(0, ge=0)
+
+    @property
+    def most_tangent_dim(self) -> int:
+        return self.tangent_dim or 5
+
+    @model_validator(mode="after")
+    def _enough_neighbours(self) -> Self:
+        m = self.most_tangent_dim
+        unknowns = (m + 1) * (m + 2) // 2
+        if self.curvature_k <= unknowns:
+            raise ValueError(
+                f"a quadric over {m} tangent axes has {unknowns} unknowns: raise curvature_k "
+                f"from {self.curvature_k} to at least {unknowns + 1}, or lower tangent_dim"
+            )
+        return self

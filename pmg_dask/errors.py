@@ -1,0 +1,17 @@
+"""The exceptions that callers can act on."""
+
+
+class PmgError(Exception):
+    """A refusal whose one-line message names the cause and, where there is one, the remedy."""
+
+
+class InputError(PmgError, ValueError):
+    """Embeddings, labels or settings that cannot be used as given."""
+
+
+class StoreError(PmgError):
+    """A store or results folder that is missing, damaged, or not what it is taken for."""
+
+
+class ClusterError(PmgError):
+    """A cluster or GPU that cannot do the work."""

@@ -1,0 +1,63 @@
+"""A folder on any fsspec file system, whose files appear whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import TypeAlias
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from pmg_dask.errors import StoreError
+
+Location: TypeAlias = str | os.PathLike[str]
+"""A path or an fsspec URL."""
+
+
+class Folder:
+    def __init__(self, location: Location) -> None:
+        try:
+            self.fs, self.path = fsspec.url_to_fs(os.fspath(location), use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise StoreError(f"{location}: {error}") from None
+        self.local = isinstance(self.fs, LocalFileSystem)
+        self.url: str = self.path if self.local else os.fspath(location)
+        """Names the folder from any working directory."""
+
+    def names(self, under: str = "") -> list[str]:
+        try:
+            paths = self.fs.ls(f"{self.path}/{under}".rstrip("/"), detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+    def is_blank(self) -> bool:
+        """Whether nothing is here, apart from interrupted writes and hidden files not Zarr's."""
+        return all(re.fullmatch(r"\.[^z].*|.*\.partial", name) for name in self.names())
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return bytes(self.fs.cat_file(f"{self.path}/{name}"))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, data: bytes) -> None:
+        if not self.local:
+            self.fs.pipe_file(f"{self.path}/{name}", data)
+            return
+        target = Path(self.path, name)
+        partial = target.with_name(f"{uuid.uuid4().hex}.partial")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(data)
+            partial.replace(target)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise StoreError(f"cannot write to {self.url}: {error.strerror}") from None
+
+    def remove(self, name: str) -> None:
+        if self.fs.exists(path := f"{self.path}/{name}"):
+            self.fs.rm(path, recursive=True)

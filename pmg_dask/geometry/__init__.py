@@ -1,0 +1,1 @@
+"""Distances, neighbours, dimension and curvature, for batches of clouds on either device."""

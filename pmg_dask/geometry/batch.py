@@ -1,0 +1,64 @@
+"""Several clouds in one padded array, ready for the distance product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+
+from pmg_dask.arrays import Array, namespace, to_host
+from pmg_dask.errors import InputError
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Clouds of at most n points, each numbered from its centre outwards.
+
+    That numbering lets the searches for neighbours and for edges end early.
+    """
+
+    points: Array  # (clouds, n, p) float64; a cloud's first given row is the origin
+    norms: Array  # (clouds, n) squared lengths; infinite for padding
+    rows: Array  # (clouds, n) the row at which each point was given
+    sizes: np.ndarray  # (clouds,)
+    units: np.ndarray  # (clouds,) a power of two near the diameter: distances are in this unit
+
+
+def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
+    """Move non-empty, finite clouds of one width to the device of `xp`."""
+    sizes = np.array([len(cloud) for cloud in clouds])
+    n = int(sizes.max())
+    given = xp.asarray(_pad(clouds, n))
+    padding = xp.asarray(np.arange(n) >= sizes[:, None])
+    x = given.astype(xp.float64, order="C")
+    x -= x[:, :1].copy()
+    with np.errstate(over="ignore"):
+        norms = (x[:, :, None, :] @ x[:, :, :, None])[:, :, 0, 0]
+    reach = np.sqrt(to_host(norms.max(axis=1)))
+    if not np.all((reach == 0) | ((reach > 1e-150) & (reach < 1e150))):
+        raise InputError("distances must lie between 1e-150 and 1e150: rescale the embeddings")
+    units = np.ldexp(1.0, np.frexp(reach)[1])
+    norms[padding] = xp.inf
+
+    def nearness(target: Array) -> Array:
+        return norms - 2 * (x @ target[:, :, None])[:, :, 0]
+
+    cloud = xp.arange(len(clouds))
+    weights = xp.asarray(np.ones((len(clouds), 1, n)) / sizes[:, None, None])
+    centre = nearness((weights @ x)[:, 0]).argmin(axis=1)
+    rows = xp.argsort(nearness(x[cloud, centre]), axis=1)
+    return Batch(x[cloud[:, None], rows], norms[cloud[:, None], rows], rows, sizes, units)
+
+
+def _pad(clouds: Sequence[Array], n: int) -> Array:
+    """Fill each cloud up with its first row, which `stack` turns into zeros."""
+    if len(clouds) == 1:
+        return clouds[0][None]
+    dtype = np.result_type(*{cloud.dtype for cloud in clouds})
+    padded = namespace(clouds[0]).empty((len(clouds), n, clouds[0].shape[1]), dtype)
+    for target, cloud in zip(padded, clouds, strict=True):
+        target[: len(cloud)] = cloud
+        target[len(cloud) :] = cloud[0]
+    return padded

@@ -1,0 +1,79 @@
+"""Intrinsic dimension at each point: maximum likelihood, and Amsaleg et al.'s TLE."""
+
+from __future__ import annotations
+
+from pmg_dask.arrays import Array, namespace
+from pmg_dask.geometry.neighbourhoods import Neighbourhoods, load
+from pmg_dask.kernels import Scratch, inline, lane_kernel
+from pmg_dask.kernels.primitives import (
+    Real,
+    first_item,
+    item_step,
+    lane_items,
+    log,
+    own,
+    real,
+    scatter,
+    sqrt,
+    where,
+)
+
+_CUTOFF = 1e-4
+_FACTORS = 32  # pairs multiplied under one logarithm: _CUTOFF ** 64 still fits a float64
+_EQUIDISTANT = 1e-6  # a mean log ratio this small is float32 rounding
+
+
+def local_dimensions(around: Neighbourhoods, k: int) -> Array:
+    """Rows `mle` and `tle`, one column per point; NaN where all k neighbours are equally far."""
+    out = namespace(around.radii).empty((2, len(around)))
+    _dimensions(len(around), *around.flat(), Scratch(k + 2, k), *out)
+    return out
+
+
+@inline
+def _measurement(near: Real, far: Real, between: Real) -> Real:
+    """TLE's s for neighbours at squared distances `near` and `far`, in a ball of radius 1."""
+    q = near + between - far
+    return 2.0 * between / (sqrt(q * q + 4.0 * between * (1.0 - near)) + q)
+
+
+@lane_kernel
+def _dimensions(
+    start: int,
+    stop: int,
+    table: Array,
+    rows: Array,
+    columns: Array,
+    radii: Array,
+    kept: int,
+    scratch: Array,
+    mle: Array,
+    tle: Array,
+) -> None:
+    v = own(scratch)
+    k = v.shape[1]
+    for item in range(first_item(start), stop, item_step()):
+        point = lane_items(item, len(mle))
+        load(table, rows, columns, radii, kept, point, v)
+        radial = real(0.0)
+        paired = real(0.0)
+        count = real(k)
+        for i in range(k):
+            radial += log(v[k, i])
+            product = real(1.0)
+            for j in range(k):
+                if j != i:
+                    between = v[max(i, j), min(i, j)]
+                    s = _measurement(v[k, i], v[k, j], between)
+                    t = _measurement(v[k, i], v[k, j], 2.0 * (v[k, i] + v[k, j]) - between)
+                    # A NaN, from a reflection that lands on a neighbour, fails the test too.
+                    usable = where(s >= _CUTOFF, t, 0.0) >= _CUTOFF
+                    product *= where(usable, s * t, 1.0)
+                    count += where(usable, 1.0, 0.0)
+                if j == k - 1 or j % _FACTORS == _FACTORS - 1:
+                    paired += log(product)
+                    product = real(1.0)
+        # A negative number's square root is NaN on both devices.
+        radial = where(radial < -_EQUIDISTANT * k, radial, sqrt(real(-1.0)))
+        scatter(mle, point, -2.0 * k / radial)
+        scatter(tle, point, -2.0 * count / (paired + radial))

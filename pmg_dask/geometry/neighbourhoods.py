@@ -1,0 +1,79 @@
+"""The distances within each point's neighbourhood, which dimension and curvature read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pmg_dask.arrays import Array, namespace, on_gpu
+from pmg_dask.geometry.batch import Batch
+from pmg_dask.geometry.distances import Distances
+from pmg_dask.kernels import inline
+from pmg_dask.kernels.primitives import Real, Reals, gather, real
+
+Tables = tuple[Array, Array, Array, Array, int]
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """For point x, neighbours i and j are `table[rows[x, i] + columns[x, j]]` apart, squared."""
+
+    table: Array  # flat float32
+    rows: Array  # (points, k)
+    columns: Array  # (points, k)
+    radii: Array  # (points, k) squared distances from the point
+
+    def __len__(self) -> int:
+        return len(self.radii)
+
+    def flat(self) -> Tables:
+        """The leading arguments of `load`."""
+        k = self.radii.shape[1]
+        return self.table, self.rows.ravel(), self.columns.ravel(), self.radii.ravel(), k
+
+
+def neighbourhoods(batch: Batch, found: Distances) -> Iterator[Neighbourhoods]:
+    """Every point of the batch, padding included, in order and in blocks of bounded size."""
+    xp = namespace(batch.points)
+    clouds, n, k = found.neighbours.shape
+    radii = found.radii.reshape(-1, k)
+    if found.matrix is not None:
+        side = found.matrix.shape[1]
+        rows = (xp.arange(clouds)[:, None, None] * side + found.neighbours) * side
+        columns = found.neighbours.reshape(-1, k)
+        yield Neighbourhoods(found.matrix.ravel(), rows.reshape(-1, k), columns, radii)
+        return
+    step = max(1, (2**26 if on_gpu(radii) else 2**20) // (k * max(k, batch.points.shape[2])))
+    for cloud, x in enumerate(batch.points):
+        for start in range(0, n, step):
+            around = x[found.neighbours[cloud, start : start + step]]
+            around -= x[start : start + step, None]
+            gram = around @ around.swapaxes(1, 2) / batch.units[cloud] ** 2
+            norms = gram.diagonal(axis1=1, axis2=2)
+            table = (norms[:, :, None] + norms[:, None, :] - 2 * gram).astype(xp.float32)
+            slots = xp.arange(len(table) * k).reshape(-1, k)
+            block = found.radii[cloud, start : start + step]
+            yield Neighbourhoods(table.ravel(), slots * k, slots % k, block)
+
+
+@inline
+def load(
+    table: Array, rows: Array, columns: Array, radii: Array, kept: int, point: Real, v: Reals
+) -> Real:
+    """Fill `v`, of shape (k + 2, k), with a point's squared distances over the k-th, and return it.
+
+    The lower triangle gets the distances between neighbours, and row k those from the point.
+    """
+    k = v.shape[1]
+    first = point * kept
+    radius = gather(radii, first + (k - 1))
+    inverse = 1.0 / radius
+    for i in range(k):
+        v[k, i] = gather(radii, first + i) * inverse
+        v[k + 1, i] = gather(columns, first + i)
+        row = gather(rows, first + i)
+        for j in range(i):
+            v[i, j] = gather(table, row + v[k + 1, j]) * inverse
+        v[i, i] = real(0.0)
+    v[k, k - 1] = real(1.0)
+    return radius

@@ -1,0 +1,139 @@
+"""Checking embeddings, and sorting their rows into named classes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pmg_dask.arrays import Array, as_array, namespace, to_host
+from pmg_dask.errors import InputError
+
+
+def as_embeddings(x: Any) -> Array:
+    """`x` as a non-empty, finite, floating-point matrix, on the device where it already is."""
+    try:
+        x = as_array(x)
+        if x.dtype == object:  # such as a DataFrame of nullable columns
+            x = x.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"embeddings must be a table of numbers: {error}") from None
+    if x.dtype.kind not in "fiub":
+        raise InputError(f"embeddings must be real numbers, not {x.dtype}")
+    if x.ndim != 2 or not x.size:
+        raise InputError(f"embeddings must have shape (samples, features), not {x.shape}")
+    if x.dtype.kind != "f":
+        return x.astype(np.result_type(x.dtype, np.float32))
+    step = max(1, 2**22 // x.shape[1])
+    for start in range(0, len(x), step):
+        finite = namespace(x).isfinite(x[start : start + step])
+        if not finite.all():
+            row, column = np.argwhere(~to_host(finite))[0].tolist()
+            value = x[start + row, column]
+            raise InputError(f"embeddings hold {value} in row {start + row}, column {column}")
+    return x.astype(f"f{min(x.dtype.itemsize, 8)}", copy=False)
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Distinct names, with resnet9 before resnet18."""
+
+    def key(name: str) -> tuple[list[int | str], str]:
+        parts = re.split("([0-9]+)", name)
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+    return sorted(set(names), key=key)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The rows of a run, grouped by class and otherwise in their given order."""
+
+    names: list[str]  # those that label a row, then any that are only predicted
+    sizes: list[int]  # one for each name that labels a row
+    rows: np.ndarray  # where each row was given
+    predictions: np.ndarray | None  # positions in `names`
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+
+    def members(self) -> list[np.ndarray]:
+        return np.split(self.rows, np.cumsum(self.sizes)[:-1])
+
+    def accuracies(self) -> list[float | None]:
+        if self.predictions is None:
+            return [None] * len(self.sizes)
+        labels = self.labels
+        return (np.bincount(labels, self.predictions == labels) / self.sizes).tolist()
+
+
+def group_rows(n: int, labels: Any, predictions: Any = None, class_names: Any = None) -> Classes:
+    known = None
+    if class_names is not None:
+        known = _distinct([str(name) for name in _vector("class_names", class_names)])
+    label_names, label_codes = _encode("labels", labels, n, known)
+    names = natural_order(label_names)
+    if predictions is not None:
+        predicted_names, predicted_codes = _encode("predictions", predictions, n, known)
+        if len(names) > 1 and set(names).isdisjoint(predicted_names):
+            raise InputError(
+                f"no prediction names a class: labels look like {names[0]!r} and predictions "
+                f"like {predicted_names[0]!r}; use one form for both, or give class_names"
+            )
+        names += natural_order(set(predicted_names) - set(names))
+    position = {name: i for i, name in enumerate(names)}
+
+    def renumber(own_names: list[str], codes: np.ndarray) -> np.ndarray:
+        return np.array([position[name] for name in own_names], np.int32)[codes]
+
+    codes = renumber(label_names, label_codes)
+    rows = np.argsort(codes, kind="stable")
+    predicted = None if predictions is None else renumber(predicted_names, predicted_codes)[rows]
+    return Classes(names, np.bincount(codes).tolist(), rows, predicted)
+
+
+def _vector(what: str, given: Any) -> np.ndarray:
+    """A flat array of integers or of text."""
+    values = to_host(as_array(given))
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise InputError(f"{what} must be a flat list, not of shape {values.shape}")
+    if values.dtype.kind in "Of":
+        items = values.tolist()
+        for row, item in enumerate(items):
+            if isinstance(item, float) and item.is_integer():
+                items[row] = int(item)
+            elif not isinstance(item, str | bytes | int | np.integer):
+                raise InputError(f"{what} hold {item} in row {row}: use whole numbers or text")
+        values = np.array(items)
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "backslashreplace")
+    return values.astype(np.int8) if values.dtype == bool else values
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Two classes may share a name, as ImageNet's cranes do. Their numbers tell them apart."""
+    uses = Counter(names)
+    return [f"{name} ({i})" if uses[name] > 1 else name for i, name in enumerate(names)]
+
+
+def _encode(what: str, given: Any, n: int, known: list[str] | None) -> tuple[list[str], np.ndarray]:
+    """The distinct names among the values, and each row's position among them."""
+    values = _vector(what, given)
+    if len(values) != n:
+        raise InputError(f"there are {n} rows of embeddings but {len(values)} {what}")
+    distinct, rows, codes = np.unique(values, return_index=True, return_inverse=True)
+    if known is None or values.dtype.kind not in "iu":
+        return [str(value) for value in distinct], codes
+    for value, row in zip(distinct, rows, strict=True):
+        abstains = value < 0 and what == "predictions"
+        if not 0 <= value < len(known) and not abstains:
+            raise InputError(
+                f"{what} hold {value} in row {row}, but class_names runs from 0 to {len(known) - 1}"
+            )
+    return [known[value] if value >= 0 else f"({value})" for value in distinct], codes

@@ -1,0 +1,129 @@
+"""The CPU backend: Numba, with compiled code cached on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from pmg_dask.arrays import cpu_count
+from pmg_dask.kernels import simd
+from pmg_dask.kernels.source import Inline, callees, link
+
+# Kernels allocate nothing, so they do without reference counts.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_THREADED_FROM = 2048  # work items; fewer are done before a thread would have started
+
+
+@intrinsic
+def whole(typing: Any, x: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: args[0]
+
+
+first_item = whole
+
+
+@intrinsic
+def item_step(typing: Any) -> Any:
+    return types.int64(), lambda context, builder, signature, args: ir.IntType(64)(1)
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(
+        context.make_array(signature.args[0])(context, builder, args[0]).data, args[1:2]
+    )
+
+
+@intrinsic
+def bits_below(typing: Any, row: Any, start: Any, limit: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(32), 64)
+        pointer = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+        zeros = ir.Constant(vector, None)
+        limits = builder.insert_element(zeros, args[2], ir.IntType(32)(0))
+        limits = builder.shuffle_vector(limits, zeros, zeros)
+        below = builder.icmp_signed("<", builder.load(pointer, align=4), limits)
+        return builder.bitcast(below, ir.IntType(64))
+
+    return types.int64(row, types.int64, types.int32), emit
+
+
+@intrinsic
+def set_bits(typing: Any, row: Any, index: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.atomic_rmw("or", _address(context, builder, signature, args), args[2], "monotonic")
+
+    return types.void(row, types.int64, types.int64), emit
+
+
+@cache
+def _compile_inline(callee: Inline) -> Any:
+    if callee.primitive:
+        return (vars(simd) | globals())[callee.function.__name__]
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    linked = link(callee.function, _compile_inline)
+    return numba.njit(forceinline=True, **wrappers, **_OPTIONS)(linked)
+
+
+def _source_files(function: FunctionType) -> set[str]:
+    files = {function.__code__.co_filename}
+    return files.union(*(_source_files(f.function) for f in callees(function).values()))
+
+
+@cache
+def _compile(function: FunctionType) -> Any:
+    linked = link(function, _compile_inline)
+    # Numba's cache notices changes to the kernel's own file only, so the name covers the others.
+    files = sorted(_source_files(function) | {__file__, simd.__file__})
+    digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files))
+    linked.__qualname__ += "_" + digest.hexdigest()[:12]
+    return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(linked)
+
+
+def _scratch(shape: tuple[int, ...]) -> np.ndarray:
+    size = math.prod(shape) * simd.LANES
+    buffer = np.empty(size + simd.LANES)
+    skip = -buffer.ctypes.data // 8 % simd.LANES  # vectors are loaded from aligned addresses
+    return buffer[skip : skip + size].reshape(*shape, simd.LANES)
+
+
+def _threads() -> int:
+    """Kernels follow OMP_NUM_THREADS like BLAS does. Dask sets it to 1 in its workers."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(wanted)) if wanted.isdecimal() else cpu_count()
+
+
+def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> None:
+    compiled = _compile(function)
+    steps = -(-items // simd.LANES) if lanes else items
+
+    def run_part(start: int, stop: int) -> None:
+        compiled(start, stop, *arguments(_scratch))
+
+    if items < _THREADED_FROM or (threads := _threads()) == 1:
+        run_part(0, steps)
+        return
+    parts = 4 * threads  # items differ in cost
+    cuts = [steps * part // parts for part in range(parts + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(run_part, cuts, cuts[1:]))

@@ -1,0 +1,96 @@
+"""The operations that differ between devices. `cpu` and `gpu` implement each of them."""
+
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from pmg_dask.arrays import Array
+from pmg_dask.kernels.source import primitive
+
+Real: TypeAlias = Any
+"""One float64 per work item."""
+
+Reals: TypeAlias = Any
+"""A private array of `Real`, from `own`."""
+
+
+@primitive
+def first_item(start: int) -> int:
+    """The first work item of this thread."""
+
+
+@primitive
+def item_step() -> int:
+    """The distance to this thread's next work item."""
+
+
+@primitive
+def whole(x: Any) -> int:
+    """An int64 variable."""
+
+
+@primitive
+def lowest_bit(word: int) -> int:
+    """The position of the lowest set bit of a non-zero int64."""
+
+
+@primitive
+def bits_below(row: Array, start: int, limit: int) -> int:
+    """The int64 whose bit i says whether `row[start + i] < limit`, for a contiguous int32 row."""
+
+
+@primitive
+def set_bits(row: Array, index: int, bits: int) -> None:
+    """`row[index] |= bits`, atomically, for a contiguous uint64 row."""
+
+
+@primitive
+def lane_items(item: int, count: int) -> Real:
+    """The numbers, all below `count`, of the items that a lane kernel handles in this step."""
+
+
+@primitive
+def own(scratch: Array) -> Reals:
+    """This thread's part of a `Scratch` argument."""
+
+
+@primitive
+def real(x: float) -> Real:
+    """A `Real` variable."""
+
+
+@primitive
+def gather(array: Array, index: Real) -> Real:
+    """`array[index]`, for a contiguous 1-D array."""
+
+
+@primitive
+def scatter(array: Array, index: Real, value: Real) -> None:
+    """`array[index] = value`, for a contiguous 1-D float64 array."""
+
+
+@primitive
+def where(condition: Any, yes: Real, no: Real) -> Real:
+    """`yes` where the condition holds, otherwise `no`."""
+
+
+@primitive
+def sqrt(x: Real) -> Real:
+    """The square root."""
+
+
+@primitive
+def log(x: Real) -> Real:
+    """The natural logarithm."""
+
+
+@primitive
+def exp(x: Real) -> Real:
+    """The exponential."""
+
+
+@primitive
+def fabs(x: Real) -> Real:
+    """The absolute value."""

@@ -1,0 +1,39 @@
+"""Functions that wait to be compiled, and linking them for one device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Inline:
+    """A function that kernels call. Each backend supplies its own for a primitive."""
+
+    function: FunctionType
+    primitive: bool = False
+
+
+def inline(function: F) -> F:
+    """Mark a function as callable from kernels, on either device."""
+    return cast(F, Inline(cast(FunctionType, function)))
+
+
+def primitive(function: F) -> F:
+    """Declare an operation that each backend implements under the same name."""
+    return cast(F, Inline(cast(FunctionType, function), primitive=True))
+
+
+def callees(function: FunctionType) -> dict[str, Inline]:
+    used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    return {name: value for name, value in used.items() if isinstance(value, Inline)}
+
+
+def link(function: FunctionType, compiled: Callable[[Inline], Any]) -> FunctionType:
+    """A copy of `function` that calls the `compiled` form of each of its callees."""
+    scope = function.__globals__ | {name: compiled(f) for name, f in callees(function).items()}
+    return FunctionType(function.__code__, scope)

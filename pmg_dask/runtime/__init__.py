@@ -1,0 +1,1 @@
+"""Running tasks on Dask: starting or reaching a cluster, feeding it, and showing its progress."""

@@ -1,0 +1,55 @@
+"""From the `cluster` setting to the module that serves it."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from types import ModuleType
+
+from pmg_dask.errors import InputError
+from pmg_dask.planning import Backlog
+from pmg_dask.runtime import existing, kubernetes, local, slurm
+from pmg_dask.runtime.cluster import Cluster
+from pmg_dask.sweepfile import SweepSettings
+
+_QUEUED = {"slurm": slurm, "kubernetes": kubernetes}
+_HERE = (None, "local", "cuda")
+
+
+def check(settings: SweepSettings) -> None:
+    """Refuse at once what could never start."""
+    if settings.cluster in _HERE:
+        local.count_gpus(settings)
+    elif settings.cluster in _QUEUED:
+        _QUEUED[settings.cluster].check(settings)
+    else:
+        existing.check_address(str(settings.cluster))
+
+
+def start(settings: SweepSettings, backlog: Backlog) -> AbstractContextManager[Cluster]:
+    if settings.cluster in _HERE:
+        return local.start(settings, backlog)
+    if settings.cluster in _QUEUED:
+        return _QUEUED[settings.cluster].start(settings, backlog)  # type: ignore[no-any-return]
+    return existing.connect(str(settings.cluster), settings)
+
+
+def preview(settings: SweepSettings, backlog: Backlog, out: str, submit: bool) -> tuple[str, str]:
+    """Where the sweep would run, and the job scripts or manifests that would start it."""
+    check(settings)
+    if submit or settings.cluster in _QUEUED:
+        return _queue(settings).preview(settings, backlog, out, submit)  # type: ignore[no-any-return]
+    if settings.cluster in _HERE:
+        return local.describe(*local.size(settings, backlog)), ""
+    return f"the cluster at {settings.cluster}", ""
+
+
+def submit(settings: SweepSettings, backlog: Backlog, out: str) -> str:
+    """Hand the whole sweep, driver included, to the queue. Returns how to follow it."""
+    check(settings)
+    return str(_queue(settings).submit(settings, backlog, out))
+
+
+def _queue(settings: SweepSettings) -> ModuleType:
+    if settings.cluster not in _QUEUED:
+        raise InputError("--submit needs --cluster slurm or --cluster kubernetes")
+    return _QUEUED[settings.cluster]

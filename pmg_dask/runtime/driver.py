@@ -1,0 +1,172 @@
+"""Feeding a cluster with batches of cells, and coping with what goes wrong.
+
+A batch is three tasks. `read` and `geometry` are pinned to one worker, so embeddings never travel.
+`ripser` goes to the CPU pool. Only a few batches per worker are in flight, so the scheduler's load
+does not grow with the sweep.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import uuid
+from collections import Counter, deque
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import partial
+
+from distributed import Future, KilledWorker
+
+from pmg_dask import tasks
+from pmg_dask.config import Settings
+from pmg_dask.errors import ClusterError
+from pmg_dask.planning import Backlog, input_bytes, peak_bytes, seconds
+from pmg_dask.runtime.cluster import Cluster
+from pmg_dask.runtime.pools import Pools, Worker
+from pmg_dask.tasks import Record, Work
+
+_BATCH_SECONDS = 2.0  # on one core: long against Dask's overhead, short enough to lose
+_LEAST_SECONDS = 0.15
+_BATCH_BYTES = 2**28
+_PIECES = 8
+_DEATHS_ALONE = 2
+_TICK = 0.1
+
+
+@dataclass
+class Batch:
+    works: list[Work]
+    deaths: int = 0  # of workers, while this was a single cell
+
+
+@dataclass
+class Flight:
+    batch: Batch
+    worker: Worker
+    ripser_workers: list[str]
+    memory: int
+    geometry: Future
+    result: Future
+
+
+class Driver:
+    def __init__(self, cluster: Cluster, backlog: Backlog, settings: Settings) -> None:
+        self._client, self._store, self._settings = cluster.client, backlog.store, settings
+        self._pools = Pools(cluster, backlog)
+        self._fresh = deque(backlog.works)
+        self._seconds_left = backlog.seconds
+        self._again: deque[Batch] = deque()
+        self._flights: list[Flight] = []
+        self._wake = threading.Event()
+
+    def run(self) -> Generator[dict[str, list[Record]], None, None]:
+        """Yield, several times a second, the records that have arrived, by device."""
+        try:
+            while self._fresh or self._again or self._flights:
+                self._pools.refresh()
+                self._launch()
+                self._wake.wait(_TICK)
+                self._wake.clear()
+                arrived = self._collect()
+                self._launch()
+                yield arrived
+        finally:
+            self._flights.clear()  # a future that nobody holds is cancelled
+
+    def _launch(self) -> None:
+        workers = self._pools.for_geometry
+        tasks_on, bytes_on = Counter[str](), Counter[str]()
+        for flight in self._flights:
+            if not flight.geometry.done():
+                tasks_on[flight.worker.address] += 1
+                bytes_on[flight.worker.address] += flight.memory
+        most = 4 * sum(worker.threads for worker in self._pools.workers.values())
+        while workers and (self._again or self._fresh) and len(self._flights) < most:
+            # A cell under suspicion runs with nothing else, so that a death can be put down to it.
+            suspect = self._again and self._again[0].deaths
+            if self._flights and (suspect or self._flights[0].batch.deaths):
+                return
+            following = self._again[0].works[0] if self._again else self._fresh[0]
+            room = [
+                worker
+                for worker in workers
+                if tasks_on[worker.address] < 2 * worker.threads
+                and bytes_on[worker.address] + peak_bytes(following) < worker.memory * 0.6
+            ] or [worker for worker in workers if not tasks_on[worker.address]]
+            if not room:
+                return
+            worker = min(room, key=lambda worker: tasks_on[worker.address] / worker.threads)
+            flight = self._submit(
+                self._again.popleft() if self._again else self._take(worker), worker
+            )
+            self._flights.append(flight)
+            tasks_on[worker.address] += 1
+            bytes_on[worker.address] += flight.memory
+
+    def _take(self, worker: Worker) -> Batch:
+        """The next cells. Batches shrink towards the end, so that workers finish together."""
+        threads = sum(each.threads for each in self._pools.workers.values())
+        share = self._seconds_left / (2 * threads)
+        time_left = min(_BATCH_SECONDS, max(_LEAST_SECONDS, share))
+        bytes_left = min(_BATCH_BYTES, worker.memory / (16 * worker.threads))
+        works: list[Work] = []
+        while self._fresh and (
+            not works or (seconds(self._fresh[0]) <= time_left and bytes_left > 0)
+        ):
+            works.append(work := self._fresh.popleft())
+            time_left -= seconds(work)
+            self._seconds_left -= seconds(work)
+            bytes_left -= input_bytes(work)
+        return Batch(works)
+
+    def _submit(self, batch: Batch, worker: Worker) -> Flight:
+        token = uuid.uuid4().hex
+        works, here = batch.works, [worker.address]
+        # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
+        read = partial(tasks.read, self._store, works)
+        measure = partial(tasks.geometry, batch=works, settings=self._settings, gpu=worker.gpu)
+        clouds = self._client.submit(read, key=f"read-{token}", workers=here)
+        geometry = self._client.submit(measure, clouds, key=f"geometry-{token}", workers=here)
+        there = self._pools.for_ripser if worker.in_gpu_pool else here
+        result = self._client.submit(tasks.ripser, geometry, key=f"ripser-{token}", workers=there)
+        for future in geometry, result:
+            future.add_done_callback(lambda _: self._wake.set())
+        memory = max(map(peak_bytes, works)) + sum(map(input_bytes, works))
+        return Flight(batch, worker, there, memory, geometry, result)
+
+    def _collect(self) -> dict[str, list[Record]]:
+        arrived: dict[str, list[Record]] = {}
+        flights, self._flights = self._flights, []
+        for flight in flights:
+            if records := self._outcome(flight):
+                arrived.setdefault(flight.worker.device, []).extend(records)
+        return arrived
+
+    def _outcome(self, flight: Flight) -> list[Record]:
+        if flight.result.done():
+            try:
+                return list(flight.result.result(timeout=10))
+            except KilledWorker:
+                return self._retry(flight.batch)
+            except TimeoutError:
+                pass  # the result went down with its worker
+            except Exception as error:
+                raise ClusterError(f"the cluster failed a task: {error!r}") from None
+        live = self._pools.workers
+        if flight.worker.address not in live or not any(map(live.get, flight.ripser_workers)):
+            return self._retry(flight.batch)
+        self._flights.append(flight)
+        return []
+
+    def _retry(self, batch: Batch) -> list[Record]:
+        """A worker died. Narrow down whether one of these cells killed it."""
+        works = batch.works
+        if len(works) > 1:
+            step = math.ceil(len(works) / _PIECES)
+            self._again.extendleft(Batch(works[i : i + step]) for i in range(0, len(works), step))
+        elif batch.deaths < _DEATHS_ALONE:
+            self._again.append(Batch(works, batch.deaths + 1))
+        else:
+            reason = "its worker died each time that it was tried, perhaps for lack of memory"
+            return tasks.failed(works[0], reason, self._settings)
+        return []

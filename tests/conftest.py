@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pmg_dask as pmg
+from tests.helpers import small_run
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    cupy = pytest.importorskip("cupy", reason="no GPU: CuPy is not installed")
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError:
+        pytest.skip("no GPU: CuPy finds none")
+    return cupy
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def xp(request):
+    """NumPy, then CuPy."""
+    return np if request.param == "cpu" else request.getfixturevalue("cupy")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("PMG_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real embeddings are absent: set PMG_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Workers in this process, so that tests can watch what they do."""
+    from distributed import Client
+
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(
+        processes=False, n_workers=2, threads_per_worker=1, set_as_default=False, **options
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Two models × two seeds × six classes."""
+    path = tmp_path / "store.zarr"
+    for i, (model, seed) in enumerate([("a", 0), ("a", 1), ("b", 0), ("b", 1)]):
+        pmg.add_run(path, **small_run(i), model=model, seed=seed)
+    return path
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The steps of every cloud that the workers of `client` compute."""
+    from pmg_dask import compute
+
+    calls = []
+    original = compute.geometry
+
+    def counting(clouds, steps, *args):
+        calls.extend([tuple(steps)] * len(clouds))
+        return original(clouds, steps, *args)
+
+    monkeypatch.setattr(compute, "geometry", counting)
+    return calls
