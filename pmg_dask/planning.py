@@ -12,7 +12,7 @@ from pmg_dask.errors import InputError, StoreError
 from pmg_dask.measures import DIAGRAM, working_bytes
 from pmg_dask.results import Plan
 from pmg_dask.runs import AXES, Run
-from pmg_dask.store import Store, embeddings_path
+from pmg_dask.store import Store, embeddings_path, landmark
 from pmg_dask.sweepfile import SweepSettings
 from pmg_dask.tasks import Work
 
@@ -65,6 +65,26 @@ def peak_bytes(work: Work) -> int:
 
 
 @dataclass(frozen=True)
+class Demand:
+    """What some work asks of a cluster."""
+
+    store: str
+    tasks: int = 0
+    seconds: float = 0  # on one CPU core
+    worker_bytes: int = WORKER_BYTES
+    largest: str = "the largest task"  # what needs that memory
+    remedy: str = "make the task smaller"
+    landmark: str = "zarr.json"  # a file of the store that every worker must see
+
+    def check_fits(self, memory: float, holder: str) -> None:
+        if self.tasks and self.worker_bytes > memory:
+            raise InputError(
+                f"{self.largest} needs about {self.worker_bytes / 2**30:.1f} GiB, and {holder} "
+                f"has {memory / 2**30:.1f} GiB: give it more, or {self.remedy}"
+            )
+
+
+@dataclass(frozen=True)
 class Backlog:
     """The work that a sweep still has to do, in the store's order."""
 
@@ -83,23 +103,16 @@ class Backlog:
         return cls(store, runs, works)
 
     @cached_property
-    def seconds(self) -> float:
-        return sum(map(seconds, self.works))
-
-    @cached_property
-    def largest(self) -> Work:
-        return max(self.works, key=peak_bytes)
-
-    @cached_property
-    def worker_bytes(self) -> int:
-        """The memory that a worker needs, with the headroom at which Dask pauses one."""
-        return int((WORKER_BYTES + peak_bytes(self.largest)) / 0.8)
-
-    def check_fits(self, memory: float, holder: str) -> None:
-        if self.works and self.worker_bytes > memory:
-            cell = self.largest.cell
-            raise InputError(
-                f"{name_of(cell, self.runs)}, with {cell.size:,} points, needs about "
-                f"{self.worker_bytes / 2**30:.1f} GiB, and {holder} has {memory / 2**30:.1f} GiB: "
-                "give it more, or take seeded subsamples with --sample-size"
-            )
+    def demand(self) -> Demand:
+        if not self.works:
+            return Demand(self.store)
+        largest = max(self.works, key=peak_bytes)
+        return Demand(
+            self.store,
+            tasks=len(self.works),
+            seconds=sum(map(seconds, self.works)),
+            worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / 0.8),  # Dask pauses at 80%
+            largest=f"{name_of(largest.cell, self.runs)}, with {largest.cell.size:,} points,",
+            remedy="take seeded subsamples with --sample-size",
+            landmark=landmark(self.runs[largest.cell.run]),
+        )

@@ -34,6 +34,11 @@ def embeddings_path(run: Run) -> str:
     return f"{_run_path(run.axes)}/{run.digest}/embeddings"
 
 
+def landmark(run: Run) -> str:
+    """A file that only a store with this run has."""
+    return f"{_run_path(run.axes)}/zarr.json"
+
+
 class Store:
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
@@ -99,11 +104,6 @@ class Store:
             if any(digest(x) != wanted for x, (*_, wanted) in zip(clouds, classes, strict=True)):
                 raise ValueError("a chunk is missing or altered")
         return clouds
-
-    def check_visible(self, path: str) -> None:
-        """Raise unless this process sees the run that `path` leads into."""
-        if self.folder.read(f"{path.rsplit('/', 2)[0]}/zarr.json") is None:
-            raise StoreError(f"{self.url} lacks {path}")
 
     def _is_intact(self, run: Run) -> bool:
         starts = np.cumsum([0, *run.sizes]).tolist()

@@ -132,10 +132,9 @@ class Kubernetes(Section):
         return {name: pool for name, pool in given.items() if pool} or {"cpu": PodGroup()}
 
 
-class SweepSettings(Settings):
-    """docs/settings.md and docs/clusters.md describe each field."""
+class ClusterSettings(Section):
+    """Where work runs. docs/clusters.md describes each field."""
 
-    select: Selection = Selection()
     cluster: str | None = None
     workers: int | None = Field(None, ge=1)
     dashboard: Endpoint | None = None
@@ -155,6 +154,10 @@ class SweepSettings(Settings):
             elif value is not None:
                 given[key] = value
         return cls.parse(given)
+
+
+class SweepSettings(Settings, ClusterSettings):
+    select: Selection = Selection()
 
     def of_measures(self) -> Settings:
         return Settings(**self.model_dump(include=set(Settings.model_fields)))

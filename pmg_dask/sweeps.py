@@ -87,7 +87,7 @@ def preview(
     from pmg_dask.runtime import choose
 
     table, backlog = _survey(store, out, settings, submit)
-    where, scripts = choose.preview(settings, backlog, Results(out).url, submit)
+    where, scripts = choose.preview(settings, backlog.demand, Results(out).url, submit)
     unseen = f"The store is not on this machine. The sweep would run on {where}."
     return text.plan(table, backlog, where) if table else unseen, scripts
 
@@ -97,7 +97,7 @@ def submit(store: Location, out: Location, settings: SweepSettings) -> str:
     from pmg_dask.runtime import choose
 
     _, backlog = _survey(store, out, settings, submit=True)
-    return choose.submit(settings, backlog, Results(out).url)
+    return choose.submit(settings, backlog.demand, Results(out).url)
 
 
 def _survey(
@@ -143,7 +143,7 @@ def _cluster(
 
     if client:
         return nullcontext(existing.borrow(client, settings))
-    return choose.start(settings, backlog)
+    return choose.start(settings, backlog.demand)
 
 
 def _compute(

@@ -98,7 +98,9 @@ def plan(table: Table, backlog: Backlog, where: str) -> str:
     lines = [pd.DataFrame(rows).fillna("").to_string(index=False), ""]
     lines.append(f"{len(backlog.works):,} of {len(table.cells):,} cells to compute on {where}.")
     if backlog.works:
-        duration = timedelta(seconds=max(1, round(backlog.seconds)))
-        lines.append(f"Memory: about {backlog.worker_bytes / 2**30:.1f} GiB for the largest task.")
+        duration = timedelta(seconds=max(1, round(backlog.demand.seconds)))
+        lines.append(
+            f"Memory: about {backlog.demand.worker_bytes / 2**30:.1f} GiB for the largest task."
+        )
         lines.append(f"Time: roughly {duration} on one CPU core, shared among the workers.")
     return "\n".join(lines)

@@ -6,16 +6,16 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 
 from pmg_dask.errors import InputError
-from pmg_dask.planning import Backlog
+from pmg_dask.planning import Demand
 from pmg_dask.runtime import existing, kubernetes, local, slurm
 from pmg_dask.runtime.cluster import Cluster
-from pmg_dask.sweepfile import SweepSettings
+from pmg_dask.sweepfile import ClusterSettings
 
 _QUEUED = {"slurm": slurm, "kubernetes": kubernetes}
 _HERE = (None, "local", "cuda")
 
 
-def check(settings: SweepSettings) -> None:
+def check(settings: ClusterSettings) -> None:
     """Refuse at once what could never start."""
     if settings.cluster in _HERE:
         local.count_gpus(settings)
@@ -25,31 +25,31 @@ def check(settings: SweepSettings) -> None:
         existing.check_address(str(settings.cluster))
 
 
-def start(settings: SweepSettings, backlog: Backlog) -> AbstractContextManager[Cluster]:
+def start(settings: ClusterSettings, demand: Demand) -> AbstractContextManager[Cluster]:
     if settings.cluster in _HERE:
-        return local.start(settings, backlog)
+        return local.start(settings, demand)
     if settings.cluster in _QUEUED:
-        return _QUEUED[settings.cluster].start(settings, backlog)  # type: ignore[no-any-return]
+        return _QUEUED[settings.cluster].start(settings, demand)  # type: ignore[no-any-return]
     return existing.connect(str(settings.cluster), settings)
 
 
-def preview(settings: SweepSettings, backlog: Backlog, out: str, submit: bool) -> tuple[str, str]:
+def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -> tuple[str, str]:
     """Where the sweep would run, and the job scripts or manifests that would start it."""
     check(settings)
     if submit or settings.cluster in _QUEUED:
-        return _queue(settings).preview(settings, backlog, out, submit)  # type: ignore[no-any-return]
+        return _queue(settings).preview(settings, demand, out, submit)  # type: ignore[no-any-return]
     if settings.cluster in _HERE:
-        return local.describe(*local.size(settings, backlog)), ""
+        return local.describe(*local.size(settings, demand)), ""
     return f"the cluster at {settings.cluster}", ""
 
 
-def submit(settings: SweepSettings, backlog: Backlog, out: str) -> str:
+def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
     """Hand the whole sweep, driver included, to the queue. Returns how to follow it."""
     check(settings)
-    return str(_queue(settings).submit(settings, backlog, out))
+    return str(_queue(settings).submit(settings, demand, out))
 
 
-def _queue(settings: SweepSettings) -> ModuleType:
+def _queue(settings: ClusterSettings) -> ModuleType:
     if settings.cluster not in _QUEUED:
         raise InputError("--submit needs --cluster slurm or --cluster kubernetes")
     return _QUEUED[settings.cluster]

@@ -14,7 +14,7 @@ import dask.config
 from distributed import Client, LocalCluster, Security
 
 from pmg_dask.errors import ClusterError
-from pmg_dask.planning import Backlog
+from pmg_dask.planning import Demand
 from pmg_dask.sweepfile import GpuPool, Pool
 
 LOOPBACK = "127.0.0.1"
@@ -115,14 +115,14 @@ def tls_options(folder: str) -> list[str]:
     return ["--protocol", "tls", "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key]
 
 
-def describe_pools(pools: Mapping[str, Pool], backlog: Backlog) -> str:
+def describe_pools(pools: Mapping[str, Pool], demand: Demand) -> str:
     """The pools in words. Refuses a class that the CPU workers would have to take and cannot."""
     if "gpu" not in pools:
-        backlog.check_fits(pools["cpu"].memory / pools["cpu"].cores, "each CPU worker")
+        demand.check_fits(pools["cpu"].memory / pools["cpu"].cores, "each CPU worker")
     counts = {name: pool.count * WorkerCommand.of(pool).processes for name, pool in pools.items()}
     return " and ".join(f"{n} {name.upper()} worker{'s' * (n != 1)}" for name, n in counts.items())
 
 
-def driver_arguments(backlog: Backlog, out: str, config: str) -> list[str]:
+def driver_arguments(demand: Demand, out: str, config: str) -> list[str]:
     """What Python is given to run the sweep as a job."""
-    return ["-m", "pmg_dask", "run", backlog.store, "--out", out, "--config", config]
+    return ["-m", "pmg_dask", "run", demand.store, "--out", out, "--config", config]

@@ -52,9 +52,9 @@ class Flight:
 class Driver:
     def __init__(self, cluster: Cluster, backlog: Backlog, settings: Settings) -> None:
         self._client, self._store, self._settings = cluster.client, backlog.store, settings
-        self._pools = Pools(cluster, backlog)
+        self._pools = Pools(cluster, backlog.demand)
         self._fresh = deque(backlog.works)
-        self._seconds_left = backlog.seconds
+        self._seconds_left = backlog.demand.seconds
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
         self._wake = threading.Event()

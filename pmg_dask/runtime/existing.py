@@ -13,7 +13,7 @@ from distributed.versions import VersionMismatchWarning
 from pmg_dask.config import unknown
 from pmg_dask.errors import ClusterError
 from pmg_dask.runtime.cluster import Cluster
-from pmg_dask.sweepfile import SweepSettings
+from pmg_dask.sweepfile import ClusterSettings
 
 KINDS = ("local", "cuda", "slurm", "kubernetes")
 
@@ -23,13 +23,13 @@ def check_address(address: str) -> None:
         raise unknown("cluster", address, [*KINDS, "an address", "a scheduler file"])
 
 
-def borrow(client: Client, settings: SweepSettings) -> Cluster:
+def borrow(client: Client, settings: ClusterSettings) -> Cluster:
     description = f"the cluster at {client.scheduler.address}"
     return Cluster(client, description, client.dashboard_link, settings.wait, settings.needs_gpu)
 
 
 @contextmanager
-def connect(address: str, settings: SweepSettings) -> Iterator[Cluster]:
+def connect(address: str, settings: ClusterSettings) -> Iterator[Cluster]:
     """Reach a scheduler by its address or its scheduler file."""
     security = None
     if tls := settings.tls:

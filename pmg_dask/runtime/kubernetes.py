@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import yaml
 
 from pmg_dask.errors import ClusterError, InputError
-from pmg_dask.planning import Backlog
+from pmg_dask.planning import Demand
 from pmg_dask.runtime import manifests
 from pmg_dask.runtime.cluster import (
     LOOPBACK,
@@ -23,7 +23,7 @@ from pmg_dask.runtime.cluster import (
 )
 from pmg_dask.runtime.existing import open_client
 from pmg_dask.runtime.manifests import Manifest
-from pmg_dask.sweepfile import Kubernetes, SweepSettings
+from pmg_dask.sweepfile import ClusterSettings, Kubernetes
 
 T = TypeVar("T")
 
@@ -31,27 +31,27 @@ _OPERATOR_SECONDS = 60
 _STUCK = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CrashLoopBackOff")
 
 
-def check(settings: SweepSettings) -> None:
+def check(settings: ClusterSettings) -> None:
     _section(settings)
     require("kubernetes", "dask_kubernetes", "cryptography")
 
 
-def in_volume(settings: SweepSettings, url: str) -> bool:
+def in_volume(settings: ClusterSettings, url: str) -> bool:
     """Whether pods find this path on one of their volumes."""
     return any(map(PurePosixPath(url).is_relative_to, _section(settings).volumes))
 
 
-def preview(settings: SweepSettings, backlog: Backlog, out: str, submit: bool) -> tuple[str, str]:
+def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -> tuple[str, str]:
     kube = _section(settings)
-    text = yaml.safe_dump_all(_objects(settings, backlog, out if submit else None), sort_keys=False)
+    text = yaml.safe_dump_all(_objects(settings, demand, out if submit else None), sort_keys=False)
     note = f"# The Secret {kube.name}-keys, with cert.pem and key.pem, is made for each sweep.\n"
-    return _describe(kube, backlog), note + text
+    return _describe(kube, demand), note + text
 
 
-def submit(settings: SweepSettings, backlog: Backlog, out: str) -> str:
+def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
     kube = _section(settings)
-    _describe(kube, backlog)
-    _create(kube, _objects(settings, backlog, out), new_keys()[1])
+    _describe(kube, demand)
+    _create(kube, _objects(settings, demand, out), new_keys()[1])
     kubectl = f"kubectl -n {kube.namespace}"
     return (
         f"Submitted DaskJob {kube.name}.\n"
@@ -63,11 +63,11 @@ def submit(settings: SweepSettings, backlog: Backlog, out: str) -> str:
 
 
 @contextmanager
-def start(settings: SweepSettings, backlog: Backlog) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
     kube = _section(settings)
-    description = _describe(kube, backlog)
+    description = _describe(kube, demand)
     security, files = new_keys()
-    owner = _create(kube, _objects(settings, backlog, None), files)
+    owner = _create(kube, _objects(settings, demand, None), files)
     with ExitStack() as stack:
         stack.callback(owner.delete, propagation_policy="Background")
         # The operator calls a cluster Running before it has a pod, so the pods are what is asked.
@@ -84,24 +84,24 @@ def start(settings: SweepSettings, backlog: Backlog) -> Iterator[Cluster]:
         yield Cluster(client, description, link, kube.wait, bool(kube.gpu), tend)
 
 
-def _section(settings: SweepSettings) -> Kubernetes:
+def _section(settings: ClusterSettings) -> Kubernetes:
     if settings.kubernetes is None:
         raise InputError("--cluster kubernetes needs a --config whose [kubernetes] names an image")
     return settings.kubernetes
 
 
-def _describe(kube: Kubernetes, backlog: Backlog) -> str:
-    return f"Kubernetes, with {describe_pools(kube.pools(), backlog)}"
+def _describe(kube: Kubernetes, demand: Demand) -> str:
+    return f"Kubernetes, with {describe_pools(kube.pools(), demand)}"
 
 
-def _objects(settings: SweepSettings, backlog: Backlog, out: str | None) -> list[Manifest]:
-    for url in filter(None, [backlog.store, out]):
+def _objects(settings: ClusterSettings, demand: Demand, out: str | None) -> list[Manifest]:
+    for url in filter(None, [demand.store, out]):
         if "://" not in url and not in_volume(settings, url):
             raise InputError(
                 f"pods cannot see {url}: use an object store's URL, or a path under one of "
                 "kubernetes.volumes"
             )
-    driver = driver_arguments(backlog, out, f"{manifests.CONFIG}/sweep.json") if out else None
+    driver = driver_arguments(demand, out, f"{manifests.CONFIG}/sweep.json") if out else None
     return manifests.objects(_section(settings), settings, driver)
 
 

@@ -23,7 +23,7 @@ from distributed.diagnostics import nvml
 from distributed.system import MEMORY_LIMIT
 
 from pmg_dask.errors import ClusterError
-from pmg_dask.planning import Backlog
+from pmg_dask.planning import Demand
 from pmg_dask.runtime.cluster import (
     LOOPBACK,
     WORKER_ENVIRONMENT,
@@ -33,10 +33,10 @@ from pmg_dask.runtime.cluster import (
     require,
     scheduler,
 )
-from pmg_dask.sweepfile import GpuPool, Pool, SweepSettings
+from pmg_dask.sweepfile import ClusterSettings, GpuPool, Pool
 
 
-def count_gpus(settings: SweepSettings) -> int:
+def count_gpus(settings: ClusterSettings) -> int:
     """The GPUs that dask-cuda would use. NVML answers without starting CUDA."""
     if settings.cluster == "local":
         return 0
@@ -53,14 +53,14 @@ def count_gpus(settings: SweepSettings) -> int:
     return count
 
 
-def size(settings: SweepSettings, backlog: Backlog) -> tuple[int, int]:
+def size(settings: ClusterSettings, demand: Demand) -> tuple[int, int]:
     """How many GPU workers and CPU workers to start."""
     gpus = count_gpus(settings)
-    backlog.check_fits(MEMORY_LIMIT, "this machine")
-    if not backlog.works:
+    demand.check_fits(MEMORY_LIMIT, "this machine")
+    if not demand.tasks:
         return gpus, 0
-    useful = min(len(backlog.works), math.ceil(backlog.seconds / (8 if gpus else 1)))
-    fitting = CPU_COUNT if gpus else MEMORY_LIMIT // backlog.worker_bytes
+    useful = min(demand.tasks, math.ceil(demand.seconds / (8 if gpus else 1)))
+    fitting = CPU_COUNT if gpus else MEMORY_LIMIT // demand.worker_bytes
     return gpus, settings.workers or max(1, min(CPU_COUNT - 2 * gpus, useful, fitting))
 
 
@@ -72,8 +72,8 @@ def describe(gpus: int, cpus: int) -> str:
 
 
 @contextmanager
-def start(settings: SweepSettings, backlog: Backlog) -> Iterator[Cluster]:
-    gpus, cpus = size(settings, backlog)
+def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
+    gpus, cpus = size(settings, demand)
     pools = [Pool(cores=cpus), *([GpuPool(gpus=gpus)] if gpus else [])]
     threads = 1 if gpus or settings.workers else max(1, CPU_COUNT // cpus)
     environment = os.environ | WORKER_ENVIRONMENT

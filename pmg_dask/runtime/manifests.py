@@ -6,7 +6,7 @@ import json
 from typing import Any, TypeAlias
 
 from pmg_dask.runtime.cluster import LOOPBACK, WORKER_ENVIRONMENT, WorkerCommand, tls_options
-from pmg_dask.sweepfile import GpuPodGroup, Kubernetes, PodGroup, SweepSettings
+from pmg_dask.sweepfile import ClusterSettings, GpuPodGroup, Kubernetes, PodGroup
 
 Manifest: TypeAlias = dict[str, Any]
 
@@ -27,7 +27,9 @@ def secret(kube: Kubernetes, files: dict[str, str]) -> Manifest:
     return _object(kube, "v1", "Secret", "-keys", stringData=files)
 
 
-def objects(kube: Kubernetes, settings: SweepSettings, driver: list[str] | None) -> list[Manifest]:
+def objects(
+    kube: Kubernetes, settings: ClusterSettings, driver: list[str] | None
+) -> list[Manifest]:
     """The owner comes first: a DaskJob if there are `driver` arguments, else a DaskCluster.
 
     A cluster has one group of workers of its own, so a second pool is a DaskWorkerGroup.

@@ -14,10 +14,10 @@ from importlib import metadata
 from distributed import Future, get_worker
 
 from pmg_dask.arrays import device_name, gpu_memory
-from pmg_dask.errors import ClusterError, PmgError, StoreError
-from pmg_dask.planning import Backlog
+from pmg_dask.errors import ClusterError, PmgError
+from pmg_dask.files import Folder
+from pmg_dask.planning import Demand
 from pmg_dask.runtime.cluster import EMULATED, Cluster
-from pmg_dask.store import Store
 
 _REFRESH_SECONDS = 0.5
 
@@ -32,19 +32,17 @@ class Worker:
     device: str
 
 
-def inspect_worker(store: str, path: str) -> Worker:
+def inspect_worker(store: str, landmark: str) -> Worker:
     """Runs on each new worker."""
     worker = get_worker()
     plugins = [type(plugin).__module__ for plugin in worker.plugins.values()]
     resources = worker.state.total_resources
     gpu = "GPU" in resources or any(module.startswith("dask_cuda") for module in plugins)
-    try:
-        Store(store).check_visible(path)
-    except (StoreError, OSError):
+    if Folder(store).read(landmark) is None:
         raise ClusterError(
             f"the worker at {worker.address} cannot see the store {store}: "
             "put it on a shared file system or in an object store"
-        ) from None
+        )
     try:
         memory = gpu_memory() if gpu else worker.memory_manager.memory_limit or math.inf
     except (ImportError, RuntimeError) as error:
@@ -56,8 +54,8 @@ def inspect_worker(store: str, path: str) -> Worker:
 
 
 class Pools:
-    def __init__(self, cluster: Cluster, backlog: Backlog) -> None:
-        self._cluster, self._backlog = cluster, backlog
+    def __init__(self, cluster: Cluster, demand: Demand) -> None:
+        self._cluster, self._demand = cluster, demand
         self._probes: dict[str, Future] = {}
         self._refreshed = -math.inf
         self._last_usable = time.monotonic()
@@ -100,7 +98,7 @@ class Pools:
                 if isinstance(version, OSError):
                     continue  # it has just gone
                 _check_version(f"the worker at {address}", version)
-                where = self._backlog.store, self._backlog.works[0].path
+                where = self._demand.store, self._demand.landmark
                 key = f"inspect-{uuid.uuid4().hex}"
                 self._probes[address] = client.submit(
                     inspect_worker, *where, key=key, workers=[address]
@@ -124,9 +122,9 @@ class Pools:
         candidates = gpu_pool if gpu_pool or self._cluster.needs_gpu else everyone
         if self._probes and not gpu_pool and not self.for_geometry:
             candidates = []  # the GPU workers may be among those still being asked
-        self.for_geometry = [w for w in candidates if w.memory >= self._backlog.worker_bytes]
+        self.for_geometry = [w for w in candidates if w.memory >= self._demand.worker_bytes]
         if candidates and not self.for_geometry and not self._probes:
-            self._backlog.check_fits(max(w.memory for w in candidates), "the largest worker")
+            self._demand.check_fits(max(w.memory for w in candidates), "the largest worker")
         cpu_pool = [worker for worker in everyone if not worker.in_gpu_pool]
         self.for_ripser = [worker.address for worker in cpu_pool or everyone]
 

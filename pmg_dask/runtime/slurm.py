@@ -22,7 +22,7 @@ from distributed import Client
 from distributed.utils import get_ip, get_ip_interface
 
 from pmg_dask.errors import ClusterError
-from pmg_dask.planning import Backlog
+from pmg_dask.planning import Demand
 from pmg_dask.runtime.cluster import (
     PRIVATE_WORKER,
     WORKER_ENVIRONMENT,
@@ -36,39 +36,39 @@ from pmg_dask.runtime.cluster import (
     scheduler,
     tls_options,
 )
-from pmg_dask.sweepfile import Slurm, SlurmGpuJob, SlurmJob, SweepSettings
+from pmg_dask.sweepfile import ClusterSettings, Slurm, SlurmGpuJob, SlurmJob
 
 _POLL_SECONDS = 5
 _FALSE_STARTS = 3
 
 
-def check(settings: SweepSettings) -> None:
+def check(settings: ClusterSettings) -> None:
     require("slurm", "dask_jobqueue", "cryptography")
 
 
-def preview(settings: SweepSettings, backlog: Backlog, out: str, submit: bool) -> tuple[str, str]:
+def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -> tuple[str, str]:
     slurm = settings.slurm
-    scripts = [_driver_script(slurm, backlog, out, f"{slurm.directory}/sweep.json")] * submit
+    scripts = [_driver_script(slurm, demand, out, f"{slurm.directory}/sweep.json")] * submit
     for name, pool in slurm.pools().items():
         keys = f"{slurm.directory}/keys"
         scripts.append(_worker_script(slurm, name, pool, "tls://SCHEDULER:PORT", keys, name))
-    return _describe(slurm, backlog), "\n".join(scripts)
+    return _describe(slurm, demand), "\n".join(scripts)
 
 
-def submit(settings: SweepSettings, backlog: Backlog, out: str) -> str:
+def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
     slurm = settings.slurm
-    _describe(slurm, backlog)
+    _describe(slurm, demand)
     _try_out(slurm)
     config = _directory(slurm) / f"sweep-{uuid.uuid4().hex[:8]}.json"
     config.write_text(settings.model_dump_json(exclude_unset=True, indent=2))
-    job = _sbatch(_driver_script(slurm, backlog, out, str(config)), "driver", config.parent)
+    job = _sbatch(_driver_script(slurm, demand, out, str(config)), "driver", config.parent)
     return f"Submitted job {job}. Its log is {config.parent / job}.log; `scancel {job}` stops it."
 
 
 @contextmanager
-def start(settings: SweepSettings, backlog: Backlog) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
     slurm = settings.slurm
-    description = _describe(slurm, backlog)
+    description = _describe(slurm, demand)
     _try_out(slurm)
     try:
         host = get_ip_interface(slurm.interface) if slurm.interface else get_ip()
@@ -151,8 +151,8 @@ class _Jobs:
                 )
 
 
-def _describe(slurm: Slurm, backlog: Backlog) -> str:
-    return f"SLURM, with {describe_pools(slurm.pools(), backlog)}"
+def _describe(slurm: Slurm, demand: Demand) -> str:
+    return f"SLURM, with {describe_pools(slurm.pools(), demand)}"
 
 
 def _directory(slurm: Slurm) -> Path:
@@ -205,9 +205,9 @@ def _worker_script(
     return str(job.job_script())
 
 
-def _driver_script(slurm: Slurm, backlog: Backlog, out: str, config: str) -> str:
+def _driver_script(slurm: Slurm, demand: Demand, out: str, config: str) -> str:
     job = _job(slurm, "driver", slurm.driver)
-    command = shlex.join([sys.executable, *driver_arguments(backlog, out, config)])
+    command = shlex.join([sys.executable, *driver_arguments(demand, out, config)])
     return "\n".join([job.shebang, "", job.job_header, "", *slurm.setup, f"exec {command}", ""])
 
 

@@ -1,57 +1,21 @@
-"""The `pmg` command: arguments, messages and exit codes.
-
-Each command imports what it needs when it runs, so that `--help` answers at once.
-"""
+"""From embeddings to the report."""
 
 from __future__ import annotations
 
-import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from pmg_dask import __version__
-from pmg_dask.errors import PmgError
+from pmg_dask.cli.app import app, option, say
 
 if TYPE_CHECKING:
     import xarray as xr
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 Results = Annotated[str, Argument(metavar="RESULTS", help="The --out of `pmg run`.")]
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-def _text(help: str, *names: str) -> Any:
-    return Option(*names, help=help, show_default=False)
-
-
-def _version(wanted: bool) -> None:
-    if wanted:
-        print(f"pmg-dask {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Measure each class's dimension, curvature and holes, and correlate them with accuracy."""
 
 
 @app.command()
@@ -62,7 +26,7 @@ def demo(
     from pmg_dask import digits, sweep
 
     for model, seed, accuracy in digits.train(out / "store.zarr"):
-        _say(f"Trained {model}, seed {seed}: {accuracy:.1%} of held-out digits right")
+        say(f"Trained {model}, seed {seed}: {accuracy:.1%} of held-out digits right")
     dataset = sweep(out / "store.zarr", out / "results", cluster="local")
     _conclude(dataset)
     report(str(out / "results"), out / "report.html")
@@ -73,15 +37,15 @@ def import_(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="One .npz file per run.")],
     store: Annotated[str, Option(help="A path or URL. It is made if need be.")],
     pattern: Annotated[
-        str | None, _text("Read axes off each name, as in '{model}_{seed}_{split}.npz'.")
+        str | None, option("Read axes off each name, as in '{model}_{seed}_{split}.npz'.")
     ] = None,
-    model: Annotated[str | None, _text("By default, the file's name.")] = None,
-    seed: Annotated[str | None, _text("By default, 0.")] = None,
-    split: Annotated[str | None, _text("Such as train or test.")] = None,
-    dataset: Annotated[str | None, _text("Such as cifar100.")] = None,
-    layer: Annotated[str | None, _text("The layer that gave the embeddings.")] = None,
-    epoch: Annotated[str | None, _text("The epoch after which they were taken.")] = None,
-    replace: Annotated[bool, _text("Replace runs that have other data.", "--replace")] = False,
+    model: Annotated[str | None, option("By default, the file's name.")] = None,
+    seed: Annotated[str | None, option("By default, 0.")] = None,
+    split: Annotated[str | None, option("Such as train or test.")] = None,
+    dataset: Annotated[str | None, option("Such as cifar100.")] = None,
+    layer: Annotated[str | None, option("The layer that gave the embeddings.")] = None,
+    epoch: Annotated[str | None, option("The epoch after which they were taken.")] = None,
+    replace: Annotated[bool, option("Replace runs that have other data.", "--replace")] = False,
 ) -> None:
     """Add embeddings to a store."""
     from pmg_dask.ingest import import_files
@@ -89,29 +53,29 @@ def import_(
 
     axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
     for file, place, changed in import_files(files, store, pattern, axes, replace):
-        _say(f"{file}: {'imported as' if changed else 'already stored as'} {describe(place)}")
+        say(f"{file}: {'imported as' if changed else 'already stored as'} {describe(place)}")
 
 
 @app.command()
 def run(
     store: Annotated[str, Argument(metavar="STORE", help="The --store of `pmg import`.")],
     out: Annotated[str, Option(help="A path or URL for the results.")],
-    config: Annotated[Path | None, _text("A TOML file of settings. Options override it.")] = None,
-    measures: Annotated[str | None, _text("Such as tle,holes. By default, the usual 14.")] = None,
+    config: Annotated[Path | None, option("A TOML file of settings. Options override it.")] = None,
+    measures: Annotated[str | None, option("Such as tle,holes. By default, the usual 14.")] = None,
     sample_size: Annotated[
-        str | None, _text("Points per class: equal (the default), all, or a number.")
+        str | None, option("Points per class: equal (the default), all, or a number.")
     ] = None,
-    models: Annotated[str | None, _text("Only these, separated by commas.")] = None,
-    seeds: Annotated[str | None, _text("Only these, separated by commas.")] = None,
-    classes: Annotated[str | None, _text("Only these, separated by commas.")] = None,
+    models: Annotated[str | None, option("Only these, separated by commas.")] = None,
+    seeds: Annotated[str | None, option("Only these, separated by commas.")] = None,
+    classes: Annotated[str | None, option("Only these, separated by commas.")] = None,
     cluster: Annotated[
         str | None,
-        _text("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
+        option("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
     ] = None,
-    workers: Annotated[int | None, _text("CPU workers to start on this machine.")] = None,
-    dashboard: Annotated[str | None, _text("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
-    submit: Annotated[bool, _text("Run the driver as a job too, and return.", "--submit")] = False,
-    dry_run: Annotated[bool, _text("Show the plan, and start nothing.", "--dry-run")] = False,
+    workers: Annotated[int | None, option("CPU workers to start on this machine.")] = None,
+    dashboard: Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
+    submit: Annotated[bool, option("Run the driver as a job too, and return.", "--submit")] = False,
+    dry_run: Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")] = False,
 ) -> None:
     """Measure what is missing, and print the correlations."""
     from pmg_dask import sweeps
@@ -134,7 +98,7 @@ def _conclude(dataset: xr.Dataset) -> None:
     from pmg_dask import text
 
     failed = text.problems(dataset, "failed")
-    _say("\n".join([text.counts(dataset), *text.problems(dataset, "undefined"), *failed]))
+    say("\n".join([text.counts(dataset), *text.problems(dataset, "undefined"), *failed]))
     print(text.correlations(dataset))
     if failed:
         raise typer.Exit(1)
@@ -161,7 +125,7 @@ class TableName(StrEnum):
 def export(
     results: Results,
     table: Annotated[TableName, Option(help="What to write.")] = TableName.measures,
-    output: Annotated[Path | None, _text("By default, standard output.", "-o", "--output")] = None,
+    output: Annotated[Path | None, option("By default, standard output.", "-o", "--output")] = None,
 ) -> None:
     """Write a table as CSV."""
     from pmg_dask import export, open_diagrams
@@ -189,7 +153,7 @@ def report(
     from pmg_dask import write_report
 
     write_report(_open(results), output)
-    _say(f"Report: {output}")
+    say(f"Report: {output}")
 
 
 def _open(results: str) -> xr.Dataset:
@@ -197,15 +161,5 @@ def _open(results: str) -> xr.Dataset:
 
     dataset = open_results(results)
     if dataset["status"].isin(["pending", "failed"]).any():
-        _say(f"These results are incomplete. {text.counts(dataset)}")
+        say(f"These results are incomplete. {text.counts(dataset)}")
     return dataset
-
-
-def main() -> None:
-    # SLURM and Kubernetes stop a job with SIGTERM. It should clean up as it does for Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(prog_name="pmg")
-    except (PmgError, OSError) as error:
-        _say(f"error: {' '.join(str(error).splitlines())}")
-        sys.exit(1)

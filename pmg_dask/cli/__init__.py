@@ -1,0 +1,23 @@
+"""The `pmg` command: arguments, messages and exit codes.
+
+Each command imports what it needs when it runs, so that `--help` answers at once.
+"""
+
+import signal
+import sys
+
+from pmg_dask.cli.app import app, say
+from pmg_dask.errors import PmgError
+
+# Importing a module adds its commands, in the order in which help lists them.
+from pmg_dask.cli import study, models, parallax  # noqa: F401  # isort: skip
+
+
+def main() -> None:
+    # SLURM and Kubernetes stop a job with SIGTERM. It should clean up as it does for Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="pmg")
+    except (PmgError, OSError) as error:
+        say(f"error: {' '.join(str(error).splitlines())}")
+        sys.exit(1)
