@@ -11,13 +11,23 @@ from pyRipser import doRipsFiltrationDMSparse
 from pmg_dask.topology.graph import Graph
 
 
+def bars(graph: Graph, max_dim: int) -> list[np.ndarray]:
+    """The clique complex's (birth, death) pairs over Z/2, for each dimension up to `max_dim`.
+
+    They are in the graph's own weights, in no set order. A class that never dies has an infinite
+    death, and bars of no length are left out. A `sparse_graphs` graph is exact up to H1.
+    """
+    low, high = graph.low.astype(np.intc), graph.high.astype(np.intc)
+    weights = graph.squared.astype(np.float32)
+    found = doRipsFiltrationDMSparse(low, high, weights, graph.size, max_dim, np.inf, 2)
+    return [np.array(pairs, float).reshape(-1, 2) for pairs in found["births_and_deaths_by_dim"]]
+
+
 def h1_bars(graph: Graph) -> np.ndarray:
     """The (birth, death) pairs over Z/2, as squared lengths, longest bar first.
 
     Squaring keeps the order of the edges, and so the pairs.
     """
-    low, high = graph.low.astype(np.intc), graph.high.astype(np.intc)
-    found = doRipsFiltrationDMSparse(low, high, graph.squared.copy(), graph.size, 1, np.inf, 2)
-    bars = np.array(found["births_and_deaths_by_dim"][1]).reshape(-1, 2)
-    births, deaths = np.sqrt(bars).T
-    return bars[np.lexsort((births, births - deaths))]
+    loops = bars(graph, 1)[1]
+    births, deaths = np.sqrt(loops).T
+    return loops[np.lexsort((births, births - deaths))]
