@@ -1,0 +1,28 @@
+"""Topological parallax: does the region that a model accepts have the shape of its data?
+
+After Smith et al., NeurIPS 2023. Every scale is a radius, half an edge's length. docs/parallax.md
+has the definitions. The training loss needs torch, and is in `pmg_dask.parallax.loss`.
+"""
+
+from pmg_dask.parallax.checking import check, survey
+from pmg_dask.parallax.landmarks import Landmarks, farthest_points
+from pmg_dask.parallax.matching import match
+from pmg_dask.parallax.oracle import ModelError
+from pmg_dask.parallax.perturbation import Stability, stability
+from pmg_dask.parallax.queries import Survey
+from pmg_dask.parallax.result import Feature, Result, Void
+
+__all__ = [
+    "Feature",
+    "Landmarks",
+    "ModelError",
+    "Result",
+    "Stability",
+    "Survey",
+    "Void",
+    "check",
+    "farthest_points",
+    "match",
+    "stability",
+    "survey",
+]
