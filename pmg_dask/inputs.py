@@ -30,7 +30,10 @@ def as_embeddings(x: Any) -> Array:
         return x.astype(np.result_type(x.dtype, np.float32))
     step = max(1, 2**22 // x.shape[1])
     for start in range(0, len(x), step):
-        finite = namespace(x).isfinite(x[start : start + step])
+        block = x[start : start + step]
+        # NumPy is slow with float16, whose exponent bits say the same.
+        half = x.dtype == np.float16
+        finite = block.view(np.uint16) & 0x7C00 != 0x7C00 if half else namespace(x).isfinite(block)
         if not finite.all():
             row, column = np.argwhere(~to_host(finite))[0].tolist()
             value = x[start + row, column]

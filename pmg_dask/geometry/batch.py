@@ -8,8 +8,13 @@ from types import ModuleType
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, to_host
+from pmg_dask.arrays import Array, namespace, on_gpu, to_host
 from pmg_dask.errors import InputError
+from pmg_dask.kernels import kernel
+from pmg_dask.kernels.primitives import first_item, item_step
+
+with np.errstate(invalid="ignore"):
+    _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,7 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
     n = int(sizes.max())
     given = xp.asarray(_pad(clouds, n))
     padding = xp.asarray(np.arange(n) >= sizes[:, None])
-    x = given.astype(xp.float64, order="C")
-    x -= x[:, :1].copy()
+    x = _from_first_row(given)
     with np.errstate(over="ignore"):
         norms = (x[:, :, None, :] @ x[:, :, :, None])[:, :, 0, 0]
     reach = np.sqrt(to_host(norms.max(axis=1)))
@@ -62,3 +66,23 @@ def _pad(clouds: Sequence[Array], n: int) -> Array:
         target[: len(cloud)] = cloud
         target[len(cloud) :] = cloud[0]
     return padded
+
+
+def _from_first_row(given: Array) -> Array:
+    """The clouds in float64, each moved so that its first row is the origin."""
+    xp = namespace(given)
+    x = xp.empty(given.shape)
+    if given.dtype != np.float16 or on_gpu(given):
+        return xp.subtract(given, given[:, :1].astype(xp.float64), out=x)
+    _widen(x.shape[0] * x.shape[1], np.ascontiguousarray(given).view(np.uint16), _HALVES, x)
+    return x
+
+
+@kernel
+def _widen(start: int, stop: int, codes: Array, values: Array, x: Array) -> None:
+    """Looking float16 up in a table is several times faster than NumPy's conversion."""
+    for item in range(first_item(start), stop, item_step()):
+        cloud = item // x.shape[1]
+        row = item % x.shape[1]
+        for j in range(x.shape[2]):
+            x[cloud, row, j] = values[codes[cloud, row, j]] - values[codes[cloud, 0, j]]

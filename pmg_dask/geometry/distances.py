@@ -14,7 +14,7 @@ import numpy as np
 from pmg_dask.arrays import Array, namespace, to_host
 from pmg_dask.geometry.batch import Batch
 from pmg_dask.kernels import kernel
-from pmg_dask.kernels.primitives import first_item, item_step, whole
+from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole
 
 MERGE_WITHIN = 1e-6
 """Points closer than this share of the diameter are one point."""
@@ -159,13 +159,23 @@ def _keep_nearest(
 ) -> None:
     """Merge each row of a tile into its point's sorted list of (distance, given row) keys."""
     k = nearest.shape[2]
+    last = (width - 1) >> 6
     for item in range(first_item(start), stop, item_step()):
         cloud = item // height
         line = tile[cloud, item % height]
         best = nearest[cloud, top + item % height]
-        worst = best[k - 1] >> 32
-        for j in range(width):
-            if line[j] <= worst:
+        # Blocks of 64 columns, outwards from the point's own: its neighbours tend to be there.
+        home = min(max((top + item % height - left) >> 6, whole(0)), whole(last))
+        for turn in range(2 * max(home, last - home) + 1):
+            block = home + (turn >> 1) if (turn & 1) == 0 else home - 1 - (turn >> 1)
+            if block < 0 or block > last:
+                continue
+            rest = bits_below(line, 64 * block, min((best[k - 1] >> 32) + 1, whole(_INFINITY)))
+            while rest != 0:
+                j = 64 * block + lowest_bit(rest)
+                rest ^= whole(1) << (j & 63)
+                if j >= width:
+                    break
                 key = (whole(line[j]) << 32) | rows[cloud, left + j]
                 if key < best[k - 1]:
                     at = whole(k - 1)
@@ -173,4 +183,3 @@ def _keep_nearest(
                         best[at] = best[at - 1]
                         at -= 1
                     best[at] = key
-                    worst = best[k - 1] >> 32

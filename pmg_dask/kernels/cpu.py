@@ -26,6 +26,10 @@ from pmg_dask.kernels.source import Inline, callees, link
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _THREADED_FROM = 2048  # work items; fewer are done before a thread would have started
 
+# Once glibc has freed a block this large, it reuses the memory of smaller arrays instead of
+# returning it to the system. Faulting it in again for each class took a sixth of the time.
+np.empty(2**25 - 2**16, np.uint8)
+
 
 @intrinsic
 def whole(typing: Any, x: Any) -> Any:
@@ -113,7 +117,7 @@ def _threads() -> int:
     return max(1, int(wanted)) if wanted.isdecimal() else cpu_count()
 
 
-def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> None:
+def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> bool:
     compiled = _compile(function)
     steps = -(-items // simd.LANES) if lanes else items
 
@@ -122,8 +126,9 @@ def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[...
 
     if items < _THREADED_FROM or (threads := _threads()) == 1:
         run_part(0, steps)
-        return
+        return True
     parts = 4 * threads  # items differ in cost
     cuts = [steps * part // parts for part in range(parts + 1)]
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(run_part, cuts, cuts[1:]))
+    return False

@@ -87,7 +87,7 @@ def compile_kernel(function: FunctionType) -> Any:
     return jit.rawkernel(mode="numpy")(link(function, _compile_inline))
 
 
-def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> None:
+def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> bool:
     blocks = -(-(min(items, _LANE_THREADS) if lanes else items) // _BLOCK)
 
     def scratch(shape: tuple[int, ...]) -> Array:
@@ -95,3 +95,4 @@ def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[...
         return cupy.moveaxis(cupy.empty((*shape, blocks * _BLOCK)), -1, 0)
 
     compile_kernel(function)((blocks,), (_BLOCK,), (0, items, *arguments(scratch)))
+    return False

@@ -22,7 +22,8 @@ class Kernel:
     function: FunctionType
     lanes: bool
 
-    def __call__(self, items: int, *args: Any) -> None:
+    def __call__(self, items: int, *args: Any) -> bool:
+        """Run the kernel, and say whether it took the items one after another, in order."""
         if any(map(on_gpu, args)):
             from pmg_dask.kernels.gpu import run
         else:
@@ -31,8 +32,7 @@ class Kernel:
         def arguments(allocate: Callable[[tuple[int, ...]], Any]) -> list[Any]:
             return [allocate(a.shape) if isinstance(a, Scratch) else a for a in args]
 
-        if items:
-            run(self.function, self.lanes, items, arguments)
+        return not items or run(self.function, self.lanes, items, arguments)
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

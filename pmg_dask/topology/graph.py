@@ -12,17 +12,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmg_dask.arrays import Array, namespace, to_host
-from pmg_dask.kernels import kernel
-from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole
-from pmg_dask.topology.lunes import before, bit, first_in_lune, keep, keep_if_split, may_close_loop
+from pmg_dask.kernels import inline, kernel
+from pmg_dask.kernels.primitives import (
+    bits_below,
+    first_item,
+    item_step,
+    lowest_bit,
+    set_bits,
+    whole,
+)
+from pmg_dask.topology.core import core_neighbour, joins_core
+from pmg_dask.topology.lunes import before, bit, first_in_lune, keep, keep_if_needed
 
 LEVELS = 24
-_SAMPLE = np.random.default_rng(0).integers(2**31, size=(2, 1024))
+"""More levels mean smaller fringes, and n² bits each. Small clouds do better with fewer."""
+
+_SAMPLE = np.random.default_rng(0).integers(2**31, size=(2, 2**14))
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Edges `low` < `high`, sorted by `high` and then `low`, with float32 squared lengths."""
+    """Distinct edges `low` < `high`, with float32 squared lengths."""
 
     size: int
     low: np.ndarray
@@ -39,35 +49,47 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     xp = namespace(matrix)
     clouds, side, _ = matrix.shape
     words = side // 64
+    depth = min(LEVELS, 8 + words)
     lengths = matrix.view(xp.int32)
-    limits = _level_limits(matrix, sizes)
-    levels = xp.empty((clouds, LEVELS + 1, side, words), xp.int64)
+    limits = _level_limits(matrix, sizes, depth)
+    levels = xp.empty((clouds, depth + 1, side, words), xp.int64)
     _fill_levels(clouds * side * words, lengths, limits, levels)
 
     kept = xp.zeros((clouds, side, words), xp.uint64)  # CUDA has no atomics for int64
     done = xp.zeros(kept.shape, xp.int64)
-    alive = xp.zeros((clouds, LEVELS), xp.int32)
-    _keep_births(clouds * LEVELS * side, lengths, levels, kept, alive)
-    _keep_deaths(clouds * LEVELS * side, lengths, levels, kept, alive)
+    fringes = xp.zeros((clouds, depth, words), xp.uint64)
     grew = xp.ones(1, xp.int32)
+    while grew[0]:
+        grew[0] = 0
+        if _find_fringe(clouds * depth * side, levels, fringes, grew):
+            break  # each vertex saw the verdict on all earlier ones
+    _keep_from_fringe(clouds * depth * side, lengths, levels, fringes, kept)
+    _keep_from_core(clouds * depth * side, lengths, levels, fringes, kept)
+    grew[0] = 1
     while grew[0]:
         grew[0] = 0
         _keep_sides(clouds * side, lengths, limits, levels, kept, done, grew)
 
-    octets = done.view(xp.uint8).ravel()
-    used = xp.flatnonzero(octets)
-    which, place = xp.nonzero((octets[used, None] >> xp.arange(8, dtype=xp.uint8)) & 1)
-    found = used[which] * 8 + place
-    squared, found = to_host(matrix.ravel()[found]), to_host(found)
-    cuts = np.searchsorted(found, np.arange(clouds + 1) * side**2)
-    low, high = (found % side).astype(np.uint16), (found // side % side).astype(np.uint16)
+    counts = xp.empty(clouds * side, xp.int64)
+    nothing = xp.empty((3, 0), xp.int32)
+    _list_edges(clouds * side, lengths, done, counts, nothing)
+    ends = xp.cumsum(counts)
+    cuts = [0, *to_host(ends[side - 1 :: side]).tolist()]
+    edges = xp.empty((3, cuts[-1]), xp.int32)
+    _list_edges(clouds * side if cuts[-1] else 0, lengths, done, ends - counts, edges)
+    high, low, bits = to_host(edges)
+    # Ripser is a fifth faster with the central vertices last.
     return [
-        Graph(int(size), low[i:j], high[i:j], squared[i:j])
-        for size, i, j in zip(sizes, cuts, cuts[1:], strict=False)
+        Graph(n, _flip(high[i:j], n), _flip(low[i:j], n), bits[i:j].view(np.float32))
+        for n, i, j in zip(sizes.tolist(), cuts, cuts[1:], strict=False)
     ]
 
 
-def _level_limits(matrix: Array, sizes: np.ndarray) -> Array:
+def _flip(vertices: np.ndarray, n: int) -> np.ndarray:
+    return (n - 1 - vertices).astype(np.uint16)
+
+
+def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
     """Where the levels begin, as float32 bits: quantiles of the lengths, closer among the short.
 
     The last ends just past the farthest reach of a central vertex, where the complex is a cone.
@@ -77,9 +99,9 @@ def _level_limits(matrix: Array, sizes: np.ndarray) -> Array:
     reach = xp.where(xp.isfinite(central), central, 0).max(axis=2).min(axis=1)
     end = reach.view(xp.int32)[:, None] + 1
     cloud = xp.arange(len(matrix))[:, None]
-    i, j = xp.asarray(_SAMPLE[:, None] % sizes[:, None])
+    i, j = (xp.asarray(_SAMPLE[:, None, : 4 * matrix.shape[1]]) * xp.asarray(sizes)[:, None]) >> 31
     sample = xp.sort(xp.minimum(matrix.view(xp.int32)[cloud, i, j], end), axis=1)
-    shares = xp.asarray(np.linspace(0, 1, LEVELS + 1)[1:-1] ** 2)
+    shares = xp.asarray((np.arange(1, depth) / depth) ** 2)
     inner = sample[cloud, ((sample < end).sum(axis=1)[:, None] * shares).astype(xp.int64)]
     return xp.concatenate([xp.zeros_like(end), inner, end], axis=1)
 
@@ -93,57 +115,98 @@ def _fill_levels(start: int, stop: int, lengths: Array, limits: Array, levels: A
         cloud = row // side
         v = row - cloud * side
         word = item - row * words
-        for level in range(LEVELS + 1):
+        for level in range(levels.shape[1]):
             below = bits_below(lengths[cloud, v], 64 * word, limits[cloud, level])
             levels[cloud, level, v, word] = below
 
 
-@kernel
-def _keep_births(
-    start: int, stop: int, lengths: Array, levels: Array, kept: Array, alive: Array
-) -> None:
-    """Keep the edges with an empty lune, and mark the levels in which a loop may be alive."""
-    side = levels.shape[2]
-    for item in range(first_item(start), stop, item_step()):
-        cloud = item // (LEVELS * side)
-        level = item // side % LEVELS
-        a = item % side
-        shorter = levels[cloud, level]
-        within = levels[cloud, level + 1]
-        if alive[cloud, level] == 0 and may_close_loop(shorter, a):
-            alive[cloud, level] = 1
-        for word in range((a >> 6) + 1):
-            rest = within[a, word] & ~shorter[a, word] & before(a, word)
-            while rest != 0:
-                b = 64 * word + lowest_bit(rest)
-                rest ^= bit(b)
-                v = first_in_lune(lengths[cloud], a, b, within[a], within[b])
-                if v < 0:
-                    keep(kept[cloud], a, b)
-                    alive[cloud, level] = 1
-                elif (shorter[a, v >> 6] & bit(v)) != 0:
-                    rest &= ~shorter[v, word]  # v is in the lunes of these edges too
+@inline
+def _place(item: int, levels: Array) -> tuple[int, int, int]:
+    """The cloud, level and vertex of a work item."""
+    row = item // levels.shape[2]
+    cloud = row // (levels.shape[1] - 1)
+    return cloud, row - cloud * (levels.shape[1] - 1), item - row * levels.shape[2]
 
 
 @kernel
-def _keep_deaths(
-    start: int, stop: int, lengths: Array, levels: Array, kept: Array, alive: Array
-) -> None:
-    side = levels.shape[2]
+def _find_fringe(start: int, stop: int, levels: Array, fringes: Array, grew: Array) -> None:
     for item in range(first_item(start), stop, item_step()):
-        cloud = item // (LEVELS * side)
-        level = item // side % LEVELS
-        a = item % side
-        if alive[cloud, level] == 0:
+        cloud, level, a = _place(item, levels)
+        fringe = fringes[cloud, level]
+        if (whole(fringe[a >> 6]) & bit(a)) != 0:
+            continue
+        if not joins_core(levels[cloud, level], levels[cloud, level + 1], fringe, a):
+            set_bits(fringe, a >> 6, bit(a))
+            grew[0] = 1
+
+
+@kernel
+def _keep_from_fringe(
+    start: int, stop: int, lengths: Array, levels: Array, fringes: Array, kept: Array
+) -> None:
+    """Examine every edge with an end in the fringe of its level."""
+    words = levels.shape[3]
+    for item in range(first_item(start), stop, item_step()):
+        cloud, level, a = _place(item, levels)
+        fringe = fringes[cloud, level]
+        if (whole(fringe[a >> 6]) & bit(a)) == 0:
             continue
         shorter = levels[cloud, level]
         within = levels[cloud, level + 1]
-        for word in range((a >> 6) + 1):
-            rest = within[a, word] & ~shorter[a, word] & before(a, word)
+        for word in range(words):
+            earlier = before(a, word) if word <= a >> 6 else whole(0)
+            rest = within[a, word] & ~shorter[a, word] & (earlier | ~whole(fringe[word]))
             while rest != 0:
                 b = 64 * word + lowest_bit(rest)
                 rest ^= bit(b)
-                keep_if_split(lengths[cloud], shorter, within, kept[cloud], a, b)
+                keep_if_needed(lengths[cloud], shorter, within, kept[cloud], a, b)
+
+
+@kernel
+def _keep_from_core(
+    start: int, stop: int, lengths: Array, levels: Array, fringes: Array, kept: Array
+) -> None:
+    """Examine an edge within the core only if its lune has a fringe vertex cut off from the core.
+
+    Its lune is never empty, and the pieces that reach into the core bound no live loop.
+    """
+    words = levels.shape[3]
+    for item in range(first_item(start), stop, item_step()):
+        cloud, level, a = _place(item, levels)
+        fringe = fringes[cloud, level]
+        if (whole(fringe[a >> 6]) & bit(a)) != 0:
+            continue
+        shorter = levels[cloud, level]
+        within = levels[cloud, level + 1]
+        low = whole(0)
+        high = a >> 6
+        while low <= high and within[a, low] == shorter[a, low]:
+            low += 1
+        while low <= high and ((within[a, high] ^ shorter[a, high]) & before(a, high)) == 0:
+            high -= 1
+        link = whole(-1)  # a neighbour of a and v in the core, which clears many edges at once
+        for outer in range(words if low <= high else whole(0)):
+            outliers = within[a, outer] & whole(fringe[outer])
+            while outliers != 0:
+                v = 64 * outer + lowest_bit(outliers)
+                outliers ^= bit(v)
+                if link >= 0 and (shorter[v, link >> 6] & bit(link)) == 0:
+                    link = whole(-1)
+                for word in range(low, high + 1):
+                    rest = within[v, word] & (within[a, word] ^ shorter[a, word])
+                    if rest == 0:
+                        continue
+                    rest &= ~whole(fringe[word]) & before(a, word)
+                    if link >= 0:
+                        rest &= ~shorter[link, word]
+                    while rest != 0:
+                        b = 64 * word + lowest_bit(rest)
+                        rest ^= bit(b)
+                        link = core_neighbour(shorter, fringe, a, b, v)
+                        if link >= 0:
+                            rest &= ~shorter[link, word]
+                        else:
+                            keep_if_needed(lengths[cloud], shorter, within, kept[cloud], a, b)
 
 
 @kernel
@@ -184,3 +247,27 @@ def _keep_sides(
                         keep(edges, b, v)
                         grew[0] = 1
                 rest = whole(edges[a, word]) & ~done[cloud, a, word] & before(a, word)
+
+
+@kernel
+def _list_edges(
+    start: int, stop: int, lengths: Array, done: Array, places: Array, edges: Array
+) -> None:
+    """Write each vertex's edges from its place on. With no room in `edges`, count them instead."""
+    side = done.shape[1]
+    counting = edges.shape[1] == 0
+    for item in range(first_item(start), stop, item_step()):
+        cloud = item // side
+        a = item % side
+        at = whole(0) if counting else whole(places[item])
+        for word in range((a >> 6) + 1):
+            rest = done[cloud, a, word]
+            while rest != 0:
+                b = 64 * word + lowest_bit(rest)
+                rest ^= bit(b)
+                if not counting:
+                    edges[0, at] = a
+                    edges[1, at] = b
+                    edges[2, at] = lengths[cloud, a, b]
+                at += 1
+        places[item] = at

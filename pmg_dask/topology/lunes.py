@@ -72,10 +72,10 @@ def _is_joined(lengths: Array, within: Array, a: int, b: int, pivot: int, v: int
 
 
 @inline
-def keep_if_split(
+def keep_if_needed(
     lengths: Array, shorter: Array, within: Array, kept: Array, a: int, b: int
 ) -> None:
-    """Keep ab if its lune may have several components, with the sides to a vertex of each."""
+    """Keep ab if its lune is empty, or may be in pieces. Then keep the sides to each piece too."""
     sure = shorter[a, 0] & shorter[b, 0]
     maybe = within[a, 0] & within[b, 0]
     if sure != 0 and lowest_bit(sure) == lowest_bit(maybe):
@@ -83,6 +83,7 @@ def keep_if_split(
     else:
         pivot = first_in_lune(lengths, a, b, within[a], within[b])
         if pivot < 0:
+            keep(kept, a, b)
             return
     home = pivot >> 6
     hubs = shorter[a, home] & shorter[b, home] & shorter[pivot, home]  # surely joined
@@ -94,10 +95,12 @@ def keep_if_split(
         while rest != 0:
             v = 64 * word + lowest_bit(rest)
             rest ^= bit(v)
-            if (shorter[a, word] & shorter[b, word] & bit(v)) != 0:
-                latest = v
-                rest &= ~shorter[v, word]
-            if (shorter[v, home] & hubs) != 0 or v == pivot or not in_lune(lengths, a, b, v):
+            sure = shorter[a, word] & shorter[b, word] & bit(v)
+            if sure == 0 and not in_lune(lengths, a, b, v):
+                continue
+            latest = v
+            rest &= ~shorter[v, word]
+            if (shorter[v, home] & hubs) != 0 or v == pivot:
                 continue
             if not _is_joined(lengths, within, a, b, pivot, v):
                 keep(kept, a, b)
@@ -105,30 +108,3 @@ def keep_if_split(
                 keep(kept, b, v)
                 keep(kept, a, pivot)
                 keep(kept, b, pivot)
-
-
-@inline
-def may_close_loop(edges: Array, a: int) -> bool:
-    """Whether adding vertex a to the earlier vertices might create a loop, in the graph `edges`.
-
-    It cannot if its earlier neighbours are connected among themselves.
-    """
-    first = whole(-1)
-    for word in range((a >> 6) + 1):
-        rest = edges[a, word] & before(a, word)
-        if first < 0 and rest != 0:
-            first = 64 * word + lowest_bit(rest)
-            rest ^= bit(first)
-        while rest != 0:
-            v = 64 * word + lowest_bit(rest)
-            joined = whole(0)
-            other = first >> 6
-            while joined == 0 and other <= a >> 6:
-                earlier = before(v, other) if other <= word else whole(0)
-                common = edges[a, other] & before(a, other) & edges[v, other]
-                joined = common & (earlier | edges[first, other])
-                other += 1
-            if joined == 0:
-                return v >= 0
-            rest &= ~(bit(v) | edges[v, word] | edges[first, word])
-    return a < 0
