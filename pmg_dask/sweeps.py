@@ -159,9 +159,13 @@ def _compute(
     for line in dashboard.directions(cluster.dashboard):
         console.print(line)
     monitor = Monitor(table, console, partial(dashboard.show, cluster.client))
-    with monitor.watching() as update, closing(driver.run()) as arrivals:
-        for arrived in arrivals:
-            for device, records in arrived.items():
-                results.save(records, device)
-                table.add(records, device)
-            update()
+    try:
+        with monitor.watching() as update, closing(driver.run()) as arrivals:
+            for arrived in arrivals:
+                for device, records in arrived.items():
+                    results.save(records, device)
+                    table.add(records, device)
+                update()
+    except KeyboardInterrupt:
+        console.print("Stopped. Finished cells are saved: run it again to do the rest.")
+        raise

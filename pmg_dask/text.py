@@ -38,7 +38,7 @@ def correlations(dataset: xr.Dataset) -> str:
                 f"{row.p_value:7.4f}  {row.n_classes:7}"
             )
             lines.append(f"  {row.measure:{width}}  {'     –  ' * bool(row.note)}{numbers}")
-    return "\n".join([*lines, *(["", sampling(dataset)] if sampling(dataset) else [])])
+    return "\n".join(lines)
 
 
 def sampling(dataset: xr.Dataset) -> str:

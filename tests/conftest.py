@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +79,20 @@ def computed(monkeypatch):
 
     monkeypatch.setattr(compute, "geometry", counting)
     return calls
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium. Errors in its console fail the test."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1200, "height": 900})
+        errors = []
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        page.on("pageerror", errors.append)
+        yield page
+        browser.close()
+    assert not errors

@@ -98,7 +98,8 @@ def _conclude(dataset: xr.Dataset) -> None:
     from pmg_dask import text
 
     failed = text.problems(dataset, "failed")
-    say("\n".join([text.counts(dataset), *text.problems(dataset, "undefined"), *failed]))
+    notes = [text.counts(dataset), text.sampling(dataset), *text.problems(dataset, "undefined")]
+    say("\n".join(filter(None, notes + failed)))
     print(text.correlations(dataset))
     if failed:
         raise typer.Exit(1)

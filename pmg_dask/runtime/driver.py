@@ -63,17 +63,15 @@ class Driver:
         """Yield, several times a second, the records that have arrived, by device."""
         try:
             while self._fresh or self._again or self._flights:
-                self._pools.refresh()
                 self._launch()
                 self._wake.wait(_TICK)
                 self._wake.clear()
-                arrived = self._collect()
-                self._launch()
-                yield arrived
+                yield self._collect()
         finally:
             self._flights.clear()  # a future that nobody holds is cancelled
 
     def _launch(self) -> None:
+        self._pools.refresh()
         workers = self._pools.for_geometry
         tasks_on, bytes_on = Counter[str](), Counter[str]()
         for flight in self._flights:
@@ -160,6 +158,7 @@ class Driver:
 
     def _retry(self, batch: Batch) -> list[Record]:
         """A worker died. Narrow down whether one of these cells killed it."""
+        self._pools.expire()
         works = batch.works
         if len(works) > 1:
             step = math.ceil(len(works) / _PIECES)

@@ -20,6 +20,7 @@ from pmg_dask.planning import Demand
 from pmg_dask.runtime.cluster import EMULATED, Cluster
 
 _REFRESH_SECONDS = 0.5
+_SETTLE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Pools:
         self._cluster, self._demand = cluster, demand
         self._probes: dict[str, Future] = {}
         self._refreshed = -math.inf
-        self._last_usable = time.monotonic()
+        self._last_usable = self._last_empty = time.monotonic()
         self._lure: Future | None = None
         self.workers: dict[str, Worker] = {}
         self.for_geometry: list[Worker] = []
@@ -88,6 +89,10 @@ class Pools:
             )
         elif not live and self._lure is None:  # an adaptive cluster grows only for a waiting task
             self._lure = client.submit(int, key=f"wake-{uuid.uuid4().hex}")
+
+    def expire(self) -> None:
+        """Make the next `refresh` ask the scheduler, as a worker is known to have gone."""
+        self._refreshed = -math.inf
 
     def _probe(self, live: set[str]) -> None:
         client = self._cluster.client
@@ -120,8 +125,11 @@ class Pools:
         everyone = list(self.workers.values())
         gpu_pool = [worker for worker in everyone if worker.in_gpu_pool]
         candidates = gpu_pool if gpu_pool or self._cluster.needs_gpu else everyone
-        if self._probes and not gpu_pool and not self.for_geometry:
-            candidates = []  # the GPU workers may be among those still being asked
+        if not everyone:
+            self._last_empty = time.monotonic()
+        elif self._probes and not self.for_geometry:
+            # The other pool may be among the workers that are still being asked.
+            candidates = candidates if time.monotonic() - self._last_empty > _SETTLE_SECONDS else []
         self.for_geometry = [w for w in candidates if w.memory >= self._demand.worker_bytes]
         if candidates and not self.for_geometry and not self._probes:
             self._demand.check_fits(max(w.memory for w in candidates), "the largest worker")

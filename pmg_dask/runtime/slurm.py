@@ -161,7 +161,7 @@ def _directory(slurm: Slurm) -> Path:
     return folder
 
 
-def _job(slurm: Slurm, name: str, pool: SlurmJob, **options: Any) -> Any:
+def _job(slurm: Slurm, name: str, pool: SlurmJob, /, **options: Any) -> Any:
     from dask_jobqueue.slurm import SLURMJob
 
     directives = list(pool.directives)

@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+import pmg_dask as pmg
+from tests.helpers import process, small_run
+
+
+@pytest.fixture(scope="session")
+def long_store(tmp_path_factory):
+    """Enough work, a few seconds of it, for something to go wrong midway."""
+    path = tmp_path_factory.mktemp("long") / "store.zarr"
+    for seed in range(4):
+        pmg.add_run(path, **small_run(seed, sizes=(400,) * 100, p=24), seed=seed)
+    return path
+
+
+@pytest.fixture(scope="session")
+def undisturbed(long_store):
+    process("run", long_store, "--out", long_store.parent / "r", "--cluster", "local")
+    return pmg.open_results(long_store.parent / "r")
+
+
+@pytest.fixture(autouse=True)
+def _servers(request):
+    if request.node.get_closest_marker("servers") and not os.environ.get("PMG_TEST_SERVERS"):
+        pytest.skip("needs SLURM, Kubernetes and S3 servers: run it under .ci/servers")
