@@ -28,9 +28,14 @@ def matching_loss(
     """Push edges of radius up to `keep` into the model, and those from `cut` up out of it.
 
     `score` gives one number per sample, at least 0 where it is accepted; `margin` makes one from
-    logits. With u an edge's least score over `samples` inner points and both ends, the loss is
-    mean max(0, 1 − u) over the short edges plus mean max(0, 1 + u) over the long ones. For the
-    features (b, d) to be matched, choose b ≤ keep < cut < d.
+    logits. For the features (b, d) to be matched, choose b ≤ keep < cut < d. The loss is
+
+        mean max(0, 1 − u) over the short edges + mean max(0, 1 + v) over the long ones.
+
+    u is an edge's least score, over its ends and `samples` points between them. v is the score at
+    that one of those points which is farthest from the data. (Its least score would not do: in a
+    model that fills a hole, that lies at an end, and lowering it rejects the data.) A long edge
+    that never leaves the data by more than the typical spacing counts for nothing.
 
     Of each kind, at most `max_edges` edges are drawn afresh per call, with the CPU `generator`.
     """
@@ -41,27 +46,50 @@ def matching_loss(
             f"the loss takes a batch of 2 to {_MOST_POINTS:,} samples, not shape {tuple(x.shape)}"
         )
     flat = x.flatten(1)
-    radii = torch.pdist(flat.detach().to(torch.promote_types(x.dtype, torch.float32))) / 2
-    if not radii.isfinite().all():
+    centred = flat.detach().double() - flat.detach()[0]
+    lengths = torch.cdist(centred, centred).float()
+    if not lengths.isfinite().all():
         raise InputError("the samples hold NaN or infinity")
-    pairs = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    fractions = torch.linspace(0, 1, samples + 2, device=x.device, dtype=x.dtype)[:, None]
+
+    def draw(chosen: torch.Tensor) -> torch.Tensor:
+        ends = chosen.triu(1).nonzero()
+        if len(ends) > max_edges:
+            ends = ends[torch.randint(len(ends), (max_edges,), generator=generator).to(x.device)]
+        return ends.T
+
+    def scores(ends: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
+        points = torch.lerp(flat[ends[0], None], flat[ends[1], None], t.to(x.dtype)[..., None])
+        found = score(points.reshape(-1, *x.shape[1:]))
+        if found.numel() != points.shape[0] * points.shape[1]:
+            raise ModelError(
+                f"the score has shape {tuple(found.shape)}, not one number per point: "
+                "`margin` turns logits into a score"
+            )
+        return found.reshape(points.shape[:2])
+
+    fractions = torch.linspace(0, 1, samples + 2, device=x.device)
+    short = draw(lengths <= 2 * keep)
+    long, deepest = _deepest(lengths, draw(lengths >= 2 * cut), fractions[1:-1])
     terms = []
-    for chosen, sign in (radii <= keep, -1), (radii >= cut, 1):
-        ends = pairs[:, chosen]
-        if ends.shape[1] > max_edges:
-            drawn = torch.randint(ends.shape[1], (max_edges,), generator=generator)
-            ends = ends[:, drawn.to(x.device)]
-        if ends.shape[1]:
-            points = torch.lerp(flat[ends[0], None], flat[ends[1], None], fractions)
-            scores = score(points.reshape(-1, *x.shape[1:]))
-            if scores.numel() != points.shape[0] * points.shape[1]:
-                raise ModelError(
-                    f"the score has shape {tuple(scores.shape)}, not one number per point: "
-                    "`margin` turns logits into a score"
-                )
-            least = scores.reshape(points.shape[:2]).amin(dim=1)
-            terms.append(torch.relu(1 + sign * least).mean())
+    if short.numel():
+        terms.append(torch.relu(1 - scores(short, fractions).amin(dim=1)).mean())
+    if long.numel():
+        terms.append(torch.relu(1 + scores(long, deepest[:, None])).mean())
     if not terms:
-        raise InputError(f"no edge has a radius up to {keep:g} or from {cut:g} up")
+        raise InputError(f"no edge has a radius up to {keep:g}, or from {cut:g} up across a gap")
     return torch.stack(terms).sum()
+
+
+def _deepest(
+    lengths: torch.Tensor, ends: torch.Tensor, fractions: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The edges that leave the data, and the fraction at which each is farthest from it.
+
+    Stewart's theorem gives the distances to points on an edge from those to its ends.
+    """
+    a, b, span = lengths[ends[0]] ** 2, lengths[ends[1]] ** 2, lengths[ends[0], ends[1]] ** 2
+    squared = [torch.lerp(a, b, t).amin(dim=1) - t * (1 - t) * span for t in fractions]
+    depths, where = torch.stack(squared).max(dim=0)
+    spacing = lengths.topk(2, largest=False).values[:, 1].median()
+    leaves = depths > spacing**2
+    return ends[:, leaves], fractions[where[leaves]]
