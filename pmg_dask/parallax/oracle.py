@@ -16,7 +16,7 @@ from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step
 
 # The most (rows, numbers) in a batch. On a CPU, a small network's layers then stay in cache.
-_CPU_BATCH = 2**12, 2**20
+_CPU_BATCH = 2**13, 2**20
 _GPU_BATCH = 2**19, 2**23
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,10 +35,15 @@ class Survey:
     model_seconds: float
     seconds: float
 
+    def renumbered(self, rows: np.ndarray) -> Survey:
+        """For data that was these `rows` of a larger whole: the same, in the whole's numbers."""
+        edges = replace(self.edges, rows=rows[self.edges.rows])
+        return replace(self, edges=edges, rejected_rows=rows[self.rejected_rows])
+
 
 def interrogate(x: np.ndarray, oracle: Oracle, options: Options) -> Survey:
     began, queries, model_seconds = time.perf_counter(), oracle.queries, oracle.seconds
-    budget.check_request(*x.shape, options)
+    budget.check_request(len(x), x.shape[1], options)
     inside = oracle.at(x)
     rows, covering_radius = np.flatnonzero(inside), 0.0
     if len(rows) < min(2, len(x)):

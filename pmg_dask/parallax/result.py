@@ -21,7 +21,7 @@ Status: TypeAlias = Literal["matched", "filled", "born late", "no scale", "undec
 
 KINDS = "cluster gap", "loop", "cavity"
 _PLURALS = "cluster gaps", "loops", "cavities"
-REASONS = {
+REASONS: dict[Status, str] = {
     "matched": "present by λ_lo, and still open after λ_hi",
     "filled": "it closes by λ_hi, so the model is too loose",
     "born late": "it forms after λ_lo, so the model is too tight",
@@ -101,7 +101,7 @@ class Result:
     @property
     def verdict(self) -> str:
         """The status that all the features share, or else "mixed" or "no features"."""
-        statuses = {feature.status for feature in self.features} or {"no features"}
+        statuses = {str(feature.status) for feature in self.features} or {"no features"}
         return statuses.pop() if len(statuses) == 1 else "mixed"
 
     @property
@@ -206,7 +206,7 @@ class Result:
         return {
             **{f"lambda_{s}": getattr(self, f"lambda_{s}") for s in ("ball", "sup", "lo", "hi")},
             "features": len(self.features),
-            **{status.replace(" ", "_"): statuses[status] for status in REASONS},  # type: ignore[index]
+            **{status.replace(" ", "_"): statuses[status] for status in REASONS},
             "voids": len(self.voids),
             "points": len(self.rows),
             "rejected_points": len(self.rejected_rows),

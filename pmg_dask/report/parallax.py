@@ -1,0 +1,94 @@
+"""A parallax result as one figure, and as one HTML file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pmg_dask import pages
+from pmg_dask.parallax import Result, Stability
+from pmg_dask.parallax.result import KINDS, Diagram, scale
+from pmg_dask.report.figures import STYLE, to_svg
+
+_DATA, _MODEL, _DETOUR, _LOW, _HIGH = "#1f6fb2", "#d95f02", "#7a5195", "#1b7f4b", "#b3261e"
+_TITLES = "H0: clusters", "H1: loops", "H2: cavities"
+_MOST_BARS = 2000  # per diagram and dimension; the rest lie along the diagonal
+_MOST_ROWS = 20
+
+
+@mpl.rc_context(STYLE)
+def diagrams(result: Result) -> Figure:
+    """A panel per dimension, with the data's and the model's diagrams overlaid."""
+    shown: list[tuple[Diagram, str, dict[str, Any]]] = [
+        (result.rips, "data (Rips)", {"marker": "o", "facecolors": "none", "edgecolors": _DATA}),
+        (result.parallax, "model (parallax)", {"marker": "x", "color": _MODEL, "s": 20}),
+    ]
+    if result.diagonal:
+        style = {"facecolors": "none", "edgecolors": _DETOUR, "s": 20}
+        shown += [
+            (result.diagonal.lower, "diagonal path, from below", style | {"marker": "^"}),
+            (result.diagonal.upper, "diagonal path, from above", style | {"marker": "v"}),
+        ]
+    values = np.concatenate([bars.ravel() for diagram, *_ in shown for bars in diagram])
+    end = max(values[np.isfinite(values)].max(), result.lambda_hi) or result.survey.edges.extent
+    figure = Figure(figsize=(max(7, 3.6 * len(result.rips)), 4.1), layout="constrained")
+    for dim, axes in enumerate(figure.subplots(1, len(result.rips), squeeze=False)[0]):
+        _frame(axes, result, end)
+        axes.set_title(_TITLES[dim])
+        for diagram, name, style in shown:
+            births, deaths = np.minimum(diagram[dim][:_MOST_BARS], 1.12 * end).T
+            axes.scatter(births, deaths, label=name, linewidths=1, zorder=3, **({"s": 42} | style))
+        long = np.array([(f.birth, f.death) for f in result.features if f.dim == dim])
+        births, deaths = np.minimum(long.reshape(-1, 2)[:_MOST_BARS], 1.12 * end).T
+        axes.scatter(
+            births, deaths, s=190, c="none", marker="s", edgecolors="0.15", label="feature"
+        )
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
+
+
+def _frame(axes: Axes, result: Result, end: float) -> None:
+    """The diagonal, a line for ∞, the two scales, and the corner where features are matched."""
+    low, high, start, top = result.lambda_lo, result.lambda_hi, -0.05 * end, 1.2 * end
+    axes.plot([start, top], [start, top], color="0.75", linewidth=0.8)
+    axes.axhline(1.12 * end, color="0.75", linewidth=0.8, linestyle=":")
+    axes.axvline(low, color=_LOW, linewidth=1, linestyle="--", label=f"λ_lo = {scale(low)}")
+    axes.axhline(high, color=_HIGH, linewidth=1, linestyle="--", label=f"λ_hi = {scale(high)}")
+    corner = "born by λ_lo, dying after λ_hi"
+    axes.fill_between([start, low], high, top, color=_LOW, alpha=0.08, linewidth=0, label=corner)
+    axes.set(xlim=(start, top), ylim=(start, top), aspect="equal")
+    axes.set(xlabel="birth radius", ylabel="death radius")
+    ticks = [tick for tick in axes.get_yticks() if 0 <= tick <= 1.03 * end]
+    axes.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
+    axes.set_yticks([*ticks, 1.12 * end], [*(f"{tick:.4g}" for tick in ticks), "∞"])
+
+
+def write_report(
+    result: Result,
+    path: str | os.PathLike[str],
+    subject: str = "",
+    stability: Stability | None = None,
+) -> None:
+    """Write a self-contained page. `subject` says which data and model it is about."""
+    voids = sorted(result.voids, key=lambda v: (v.rips_death - v.parallax_death, -v.rips_death))
+    html = pages.render(
+        "parallax.html",
+        result=result,
+        subject=subject,
+        stability=stability and repr(stability),
+        figure=to_svg(diagrams(result)),
+        voids=voids[:_MOST_ROWS],
+        pairs=list(result.leaving(_MOST_ROWS).itertuples()),
+        settings=result.survey.options.model_dump(exclude_none=True),
+        most=_MOST_ROWS,
+        kinds=KINDS,
+        scale=scale,
+    )
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(html, encoding="utf-8")
