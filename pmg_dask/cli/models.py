@@ -1,1 +1,133 @@
 """From images to embeddings."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from pmg_dask.cli.app import app, option, say
+
+Store = Annotated[str, Option(help="A path or URL. It is made if need be.")]
+Replace = Annotated[bool, option("Replace runs that have other data.", "--replace")]
+
+
+@app.command()
+def extract(
+    model: Annotated[
+        str, Option(help="A timm or Hugging Face name, a model's folder, or `pmg train`'s weights.")
+    ],
+    images: Annotated[Path, Option(help="A folder with one subfolder per class.")],
+    store: Store,
+    checkpoint: Annotated[Path | None, option("Weights for the timm architecture --model.")] = None,
+    layers: Annotated[
+        str | None, option("Such as layer3,layer4. By default, the classifier's input.")
+    ] = None,
+    pooling: Annotated[
+        str, Option(help="For maps and tokens: mean, max, first, last or flatten.")
+    ] = "mean",
+    channels: Annotated[
+        str | None, option("first or last. By default, by the layer's kind.")
+    ] = None,
+    fit: Annotated[
+        Path | None, option("Images to fit a linear probe on, if the head does not match.")
+    ] = None,
+    head: Annotated[bool, Option(help="Predict with the model's head if it matches.")] = True,
+    head_classes: Annotated[
+        Path | None, option("A file with a name per output of the head.")
+    ] = None,
+    name: Annotated[str | None, option("The model's name in the store.")] = None,
+    seed: Annotated[str | None, option("By default, 0.")] = None,
+    split: Annotated[
+        str | None, option("By default, the folder's name if it is a split's.")
+    ] = None,
+    dataset: Annotated[str | None, option("Such as cifar100.")] = None,
+    epoch: Annotated[str | None, option("The epoch after which the weights were saved.")] = None,
+    device: Annotated[
+        str | None, option("Such as cuda:1 or cpu. By default, a GPU if any.")
+    ] = None,
+    batch_size: Annotated[int, Option(min=1, help="Images at a time.")] = 64,
+    workers: Annotated[int | None, Option(min=0, help="Processes that decode images.")] = None,
+    skip_unreadable: Annotated[
+        bool, option("Name and leave out corrupt images, rather than stop.", "--skip-unreadable")
+    ] = False,
+    replace: Replace = False,
+) -> None:
+    """Add a model's embeddings of an image folder to a store."""
+    from pmg_dask.models import require_extra
+
+    require_extra()
+    from pmg_dask.models.folders import extract_folder
+
+    extract_folder(
+        model,
+        images,
+        store,
+        say,
+        checkpoint=checkpoint,
+        layers=[layer.strip() for layer in (layers or "").split(",") if layer.strip()],
+        pooling=pooling,
+        channels=channels,
+        fit=fit,
+        use_head=head,
+        head_classes=head_classes,
+        name=name,
+        seed=seed,
+        split=split,
+        dataset=dataset,
+        epoch=epoch,
+        device=device,
+        batch_size=batch_size,
+        workers=workers,
+        skip_unreadable=skip_unreadable,
+        replace=replace,
+    )
+
+
+@app.command()
+def train(
+    config: Annotated[Path, Option(help="The study's TOML file. Options override it.")],
+    store: Store,
+    datasets: Annotated[str | None, option("Only these, separated by commas.")] = None,
+    models: Annotated[str | None, option("Only these, separated by commas.")] = None,
+    seeds: Annotated[str | None, option("These seeds, separated by commas.")] = None,
+    checkpoints: Annotated[str | None, option("A path or URL. By default, by the store.")] = None,
+    cluster: Annotated[
+        str | None,
+        option("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
+    ] = None,
+    workers: Annotated[int | None, option("Trainings at a time on this machine.")] = None,
+    dashboard: Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
+    replace: Replace = False,
+    dry_run: Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")] = False,
+) -> None:
+    """Train datasets × models × seeds, and store their embeddings."""
+    from pmg_dask import training
+
+    table = training.train(
+        config,
+        store,
+        only_datasets=datasets,
+        only_models=models,
+        replace=replace,
+        dry_run=dry_run,
+        seeds=seeds,
+        checkpoints=checkpoints,
+        cluster=cluster,
+        workers=workers,
+        dashboard=dashboard,
+    )
+    summary = table.groupby(["dataset", "model"], sort=False).agg(
+        seeds=("seed", "size"),
+        done=("status", lambda status: (status == "done").sum()),
+        train_accuracy=("train_accuracy", "mean"),
+        test_accuracy=("test_accuracy", "mean"),
+    )
+    print(summary.reset_index().to_string(index=False, na_rep="", float_format="{:.1%}".format))
+    if not dry_run and (undone := int((table["status"] != "done").sum())):
+        say(
+            f"{undone:,} of {len(table):,} trainings are not in the store. Run this again to retry."
+        )
+        raise typer.Exit(1)

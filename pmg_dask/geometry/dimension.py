@@ -1,4 +1,7 @@
-"""Intrinsic dimension at each point: maximum likelihood, and Amsaleg et al.'s TLE."""
+"""Intrinsic dimension at each point: maximum likelihood, and Amsaleg et al.'s TLE.
+
+The penalty in `models` runs the `@inline` formulas here on torch tensors.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,9 @@ from pmg_dask.kernels.primitives import (
     where,
 )
 
-_CUTOFF = 1e-4
-_FACTORS = 32  # pairs multiplied under one logarithm: _CUTOFF ** 64 still fits a float64
-_EQUIDISTANT = 1e-6  # a mean log ratio this small is float32 rounding
+CUTOFF = 1e-4
+_FACTORS = 32  # pairs multiplied under one logarithm: CUTOFF ** 64 still fits a float64
+EQUIDISTANT = 1e-6  # a mean log ratio this small is float32 rounding
 
 
 def local_dimensions(around: Neighbourhoods, k: int) -> Array:
@@ -31,10 +34,22 @@ def local_dimensions(around: Neighbourhoods, k: int) -> Array:
 
 
 @inline
-def _measurement(near: Real, far: Real, between: Real) -> Real:
+def measurement(near: Real, far: Real, between: Real) -> Real:
     """TLE's s for neighbours at squared distances `near` and `far`, in a ball of radius 1."""
     q = near + between - far
     return 2.0 * between / (sqrt(q * q + 4.0 * between * (1.0 - near)) + q)
+
+
+@inline
+def reflected(near: Real, far: Real, between: Real) -> Real:
+    """The squared distance between two neighbours once one is mirrored through the point."""
+    return 2.0 * (near + far) - between
+
+
+@inline
+def estimate(count: Real, logs: Real) -> Real:
+    """The dimension from `count` measurements, given the sum of their logarithms."""
+    return -2.0 * count / logs
 
 
 @lane_kernel
@@ -64,16 +79,16 @@ def _dimensions(
             for j in range(k):
                 if j != i:
                     between = v[max(i, j), min(i, j)]
-                    s = _measurement(v[k, i], v[k, j], between)
-                    t = _measurement(v[k, i], v[k, j], 2.0 * (v[k, i] + v[k, j]) - between)
+                    s = measurement(v[k, i], v[k, j], between)
+                    t = measurement(v[k, i], v[k, j], reflected(v[k, i], v[k, j], between))
                     # A NaN, from a reflection that lands on a neighbour, fails the test too.
-                    usable = where(s >= _CUTOFF, t, 0.0) >= _CUTOFF
+                    usable = where(s >= CUTOFF, t, 0.0) >= CUTOFF
                     product *= where(usable, s * t, 1.0)
                     count += where(usable, 1.0, 0.0)
                 if j == k - 1 or j % _FACTORS == _FACTORS - 1:
                     paired += log(product)
                     product = real(1.0)
         # A negative number's square root is NaN on both devices.
-        radial = where(radial < -_EQUIDISTANT * k, radial, sqrt(real(-1.0)))
-        scatter(mle, point, -2.0 * k / radial)
-        scatter(tle, point, -2.0 * count / (paired + radial))
+        radial = where(radial < -EQUIDISTANT * k, radial, sqrt(real(-1.0)))
+        scatter(mle, point, estimate(real(k), radial))
+        scatter(tle, point, estimate(count, paired + radial))

@@ -1,0 +1,266 @@
+"""Streaming a network's embeddings of a dataset into a store."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor, nn
+
+from pmg_dask.errors import InputError
+from pmg_dask.files import Location
+from pmg_dask.ingest import add_run
+from pmg_dask.models import probe
+from pmg_dask.models.heads import match_head
+from pmg_dask.models.spool import Spool
+from pmg_dask.models.taps import PENULTIMATE, Pooling, Taps
+from pmg_dask.runs import describe, place
+from pmg_dask.store import Store
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """One run that `extract` put into the store."""
+
+    axes: dict[str, str]
+    shape: tuple[int, int]
+    predictions: str | None  # "head" or "probe"
+    accuracy: float | None
+    changed: bool  # False if the store already had exactly this
+
+
+def extract(
+    network: nn.Module,
+    loader: Iterable[Any],
+    store: Location,
+    *,
+    layers: str | Sequence[str] | None = None,
+    pooling: Pooling = "mean",
+    channels: str | None = None,
+    fit: Iterable[Any] | None = None,
+    use_head: bool = True,
+    class_names: Sequence[str] | None = None,
+    head_classes: Sequence[str] | None = None,
+    replace: bool = False,
+    progress: bool = True,
+    **axes: Any,
+) -> list[Extracted]:
+    """Run `network`, where it is, over `loader`, and store one run for each layer.
+
+    A batch is `(inputs, labels)`, or a mapping with `labels` among the inputs. Predictions come
+    from the network's head if that matches the classes, else from a linear probe fitted on the
+    batches of `fit`. `axes` name the run: dataset, model, seed, split and epoch.
+    docs/extract.md describes the rest.
+    """
+    console = Console(
+        stderr=True, quiet=not progress, markup=False, highlight=False, soft_wrap=True
+    )
+    named = list(dict.fromkeys([layers] if isinstance(layers, str) else layers or []))
+    places = {layer: place(axes | {"layer": layer}) for layer in named}
+    places = places or {PENULTIMATE: place(axes)}
+    if not Store(store).folder.is_blank():
+        Store(store).runs()  # what is not a store is refused before the work, not after it
+    if fit is loader:
+        raise InputError("a probe needs other samples to fit on than those that it predicts")
+    device = next(network.parameters(), torch.empty(0)).device
+    head_classes = head_classes or _own_classes(network)
+
+    with ExitStack() as stack:
+        stack.enter_context(_evaluating(network, device))
+        taps = stack.enter_context(Taps(network, list(places), pooling, channels))
+
+        def embed(batches: Iterable[Any], title: str) -> _Embedded:
+            spools = {layer: stack.enter_context(closing(Spool(store))) for layer in places}
+            names = class_names or getattr(getattr(batches, "dataset", None), "classes", None)
+            total = len(batches) if isinstance(batches, Sized) and _has_length(batches) else None
+            shown = track(batches, title, total, console=console, disable=not console.is_terminal)
+            return _embed(taps, shown, spools, names, device)
+
+        class_names = None if class_names is None else list(class_names)
+        found = embed(loader, "Embedding")
+        outputs, reason = match_head(found.head_width, head_classes, found.classes)
+        if not use_head:
+            outputs, reason = None, "the head was not asked for"
+        elif outputs and found.present().isdisjoint(outputs[i] for i in np.unique(found.choices)):
+            outputs, reason = None, "the model's head never predicts any of the classes"
+        source, predicted = None, {}
+        if outputs:
+            console.print(f"Predictions: from the model's head, {reason}.")
+            source, predicted = "head", dict.fromkeys(places, found.choices)
+        elif fit is None:
+            console.print(f"Predictions: none, as {reason}. A probe needs data to fit on.")
+        else:
+            console.print(f"Predictions: from a linear probe, as {reason}.")
+            fitted = embed(fit, "For the probe")
+            source, outputs, predicted = "probe", fitted.classes, _probe(fitted, found, device)
+
+        names = {name: i for i, name in enumerate(found.classes)}
+        numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
+        runs = []
+        for layer, spool in found.spools.items():
+            predictions = numbers[predicted[layer]] if predicted else None
+            labels, at = found.labels, places[layer]
+            with spool.matrix() as x:
+                changed = add_run(
+                    store, x, labels, predictions, class_names=list(names), replace=replace, **at
+                )
+            accuracy = None if predictions is None else float(np.mean(predictions == labels))
+            runs.append(Extracted(at, (spool.rows, spool.width), source, accuracy, changed))
+            console.print(
+                f"{'Stored' if changed else 'Already stored'} {describe(at)}: {spool.rows:,} × "
+                f"{spool.width:,}{'' if accuracy is None else f', {accuracy:.1%} right'}"
+            )
+    return runs
+
+
+class Recorder:
+    """A hook for a training loop: call it after each epoch, and it extracts after every few.
+
+    It leaves the network's modes and torch's random numbers as they were, so training goes the
+    same way with it as without. `options` are those of `extract`.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        loader: Iterable[Any],
+        store: Location,
+        *,
+        every: int = 1,
+        **options: Any,
+    ) -> None:
+        if every < 1:
+            raise InputError(f"every must be 1 or more, not {every}")
+        self._given, self._every = (network, loader, store), every
+        self._options = {"progress": False} | options
+
+    def __call__(self, epoch: int) -> list[Extracted]:
+        return [] if epoch % self._every else extract(*self._given, epoch=epoch, **self._options)
+
+
+@dataclass(frozen=True)
+class _Embedded:
+    spools: dict[str, Spool]
+    classes: list[str]
+    labels: np.ndarray  # positions in `classes`
+    head_width: int
+    choices: np.ndarray  # each row's largest output of the head
+
+    def present(self) -> set[str]:
+        return {self.classes[label] for label in np.unique(self.labels)}
+
+
+def _embed(
+    taps: Taps,
+    batches: Iterable[Any],
+    spools: dict[str, Spool],
+    class_names: Sequence[str] | None,
+    device: torch.device,
+) -> _Embedded:
+    given: list[Any] = []
+    choices: list[int] = []
+    head_width = 0
+    try:
+        for batch in batches:
+            inputs, labels = _unpack(batch)
+            with torch.no_grad():
+                features, logits = taps(_to(inputs, device))
+            for layer, x in features.items():
+                if len(x) != len(labels):
+                    raise InputError(
+                        f"the layer {layer!r} gave {len(x)} rows for {len(labels)} samples: "
+                        "choose one whose first axis is the batch"
+                    )
+                spools[layer].append(x.cpu().numpy())
+            given += labels
+            if logits is not None:
+                head_width = logits.shape[1]
+                choices += logits.argmax(1).tolist()
+    except InputError as error:  # a DataLoader's worker puts its whole traceback in the message
+        raise InputError(str(error).rpartition("InputError: ")[2].strip()) from None
+    if not given:
+        raise InputError("the loader gave no samples")
+    return _Embedded(spools, *_named(given, class_names), head_width, np.array(choices))
+
+
+def _unpack(batch: Any) -> tuple[Any, list[Any]]:
+    if isinstance(batch, Mapping) and (keys := batch.keys() & {"label", "labels"}):
+        inputs, labels = {k: v for k, v in batch.items() if k not in keys}, batch[min(keys)]
+    elif isinstance(batch, list | tuple) and len(batch) >= 2:
+        inputs, labels = batch[:2]
+    else:
+        raise InputError("a batch must be (inputs, labels), or a mapping that has 'labels'")
+    values = labels.cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+    if values.ndim == 0 or values.size != len(values):
+        raise InputError(f"a batch needs one label for each sample, not shape {values.shape}")
+    return inputs, values.ravel().tolist()
+
+
+def _to(inputs: Any, device: torch.device) -> Any:
+    if isinstance(inputs, Mapping):
+        return {key: _to(value, device) for key, value in inputs.items()}
+    if isinstance(inputs, list | tuple):
+        return [_to(value, device) for value in inputs]
+    if isinstance(inputs, Tensor):
+        return inputs.to(device, non_blocking=device.type == "cuda")
+    return inputs
+
+
+def _named(labels: list[Any], names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
+    """The classes in order, and each label's position among them."""
+    distinct, codes = np.unique(labels, return_inverse=True)
+    if distinct.dtype.kind == "U":
+        classes = list(dict.fromkeys([*(names or ()), *distinct.tolist()]))
+        return classes, np.array([classes.index(name) for name in distinct])[codes]
+    numbers = distinct.astype(int)
+    if (numbers != distinct).any():
+        raise InputError("labels must be whole numbers or text")
+    if names is None:
+        return list(map(str, numbers)), codes
+    if numbers[0] < 0 or numbers[-1] >= len(names):
+        raise InputError(
+            f"labels run from {numbers[0]} to {numbers[-1]}, and there are {len(names)} class names"
+        )
+    uses = Counter(names)
+    classes = [f"{name} ({i})" if uses[name] > 1 else str(name) for i, name in enumerate(names)]
+    return classes, numbers[codes]
+
+
+def _probe(fit: _Embedded, found: _Embedded, device: torch.device) -> dict[str, np.ndarray]:
+    if missing := sorted(found.present() - fit.present()):
+        raise InputError(f"the probe has no sample of the class {missing[0]!r} to fit on")
+    return {
+        layer: probe.predict(fit.spools[layer], fit.labels, spool, device)
+        for layer, spool in found.spools.items()
+    }
+
+
+def _own_classes(network: nn.Module) -> list[str] | None:
+    """The names in a transformers model's configuration, unless they are placeholders."""
+    names = getattr(getattr(network, "config", None), "id2label", None)
+    return None if not names or names[0] == "LABEL_0" else [names[i] for i in sorted(names)]
+
+
+def _has_length(loader: Any) -> bool:
+    """A DataLoader has `__len__` even when its dataset has none."""
+    return isinstance(getattr(loader, "dataset", loader), Sized)
+
+
+@contextmanager
+def _evaluating(network: nn.Module, device: torch.device) -> Iterator[None]:
+    modes = {module: module.training for module in network.modules()}
+    network.eval()
+    try:
+        # Merely starting a DataLoader draws a random number.
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

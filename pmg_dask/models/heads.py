@@ -1,0 +1,43 @@
+"""Deciding whether a network's outputs stand for the data's classes."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+
+def match_head(
+    width: int, head_classes: Sequence[str] | None, classes: Sequence[str]
+) -> tuple[list[str] | None, str]:
+    """The class that each of the head's outputs predicts, or None; and the reason, in words.
+
+    An output may have several names, separated by commas, as ImageNet's do. A head that has names
+    is matched by them, and may have more classes than the data.
+    """
+    if not width:
+        return None, "the model has no classifier"
+    if head_classes is None:
+        if width == len(classes):
+            return list(classes), "taken to be in the order of the classes"
+        return None, f"the model's head has {width:,} classes and the data has {len(classes):,}"
+    if len(head_classes) != width:
+        return None, f"the model's head has {width:,} outputs but {len(head_classes):,} names"
+    outputs = defaultdict(set)
+    for i, names in enumerate(head_classes):
+        for name in [names, *names.split(",")]:
+            outputs[_plain(name)].add(i)
+    exact = {name: {i} for i, name in enumerate(head_classes)}
+    found = {name: exact.get(name) or outputs[_plain(name)] for name in classes}
+    if not (missing := [name for name in classes if len(found[name]) != 1]):
+        mine = {min(found[name]): name for name in classes}
+        if len(mine) == len(classes):
+            return [mine.get(i, name) for i, name in enumerate(head_classes)], "matched by name"
+        return None, "two of the classes are the same output of the model's head"
+    if set(classes) == set(map(str, range(width))):
+        return list(map(str, range(width))), "matched by number"
+    return None, f"the model's head has no one class named {missing[0]!r}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()

@@ -1,0 +1,150 @@
+"""Trained image models by name or from a file, each with its own preprocessing."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import timm
+import timm.data
+from PIL import Image
+from torch import Tensor, nn
+
+from pmg_dask.errors import InputError, PmgError
+from pmg_dask.models.networks import Blueprint, check_architecture
+from pmg_dask.models.weights import read_checkpoint, state_of
+
+_WEIGHT_FILES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    network: nn.Module
+    transform: Callable[[Image.Image], Any]
+    head_classes: list[str] | None  # the names of its outputs, where known
+
+
+def load_model(
+    name: str | os.PathLike[str], checkpoint: str | os.PathLike[str] | None = None
+) -> Pretrained:
+    """A timm name, a Hugging Face repository, a folder with one, or weights from `pmg train`.
+
+    With a `checkpoint`, `name` is the timm architecture that its weights go into. Code that comes
+    with a model is never run.
+    """
+    name = os.fspath(name).removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if checkpoint:
+        found = _into_timm(name.removeprefix("timm/"), Path(checkpoint))
+    elif Path(name).is_file() or name.lower().endswith(_WEIGHT_FILES):
+        found = _from_study(Path(name))
+    else:
+        try:
+            found = _by_name(name)
+        except PmgError:
+            raise
+        except (OSError, ValueError, RuntimeError, ImportError) as error:
+            cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+            raise InputError(
+                f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
+                "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
+            ) from None
+    found.network.eval()
+    return found
+
+
+def _by_name(name: str) -> Pretrained:
+    if local := (Path(name) / "config.json").is_file():
+        config = Path(name) / "config.json"
+    elif Path(name).is_dir() and not timm.is_model(name):
+        raise InputError(f"{name} has no config.json: give a folder that save_pretrained wrote")
+    elif "/" in name:
+        from huggingface_hub import hf_hub_download
+
+        config = Path(hf_hub_download(name, "config.json"))
+    else:
+        check_architecture(name)
+        return _of_timm(timm.create_model(name, pretrained=True), imagenet=True)
+    if "model_type" in json.loads(config.read_bytes()):
+        return _from_transformers(name)
+    network = timm.create_model(f"{'local-dir' if local else 'hf-hub'}:{name}", pretrained=True)
+    return _of_timm(network, imagenet=name.startswith("timm/"))
+
+
+def _of_timm(network: Any, imagenet: bool) -> Pretrained:
+    """`imagenet` says that a head of ImageNet's size has ImageNet's classes."""
+    names = network.pretrained_cfg.get("label_names")
+    if not names and imagenet and (subset := timm.data.infer_imagenet_subset(network)):
+        info = timm.data.ImageNetInfo(subset)
+        names = [
+            f"{wnid}, {info.label_name_to_description(wnid, True)}" for wnid in info.label_names()
+        ]
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    return Pretrained(network, transform, list(names) if isinstance(names, list) else None)
+
+
+def _into_timm(name: str, file: Path) -> Pretrained:
+    content = read_checkpoint(file, file)
+    if "blueprint" in content:
+        return _from_study(file)
+    check_architecture(name)
+    state = state_of(content)
+    network: Any = timm.create_model(name)
+    heads = network.pretrained_cfg.get("classifier") or ""
+    head = state.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
+    network.reset_classifier(0 if head is None else len(head))
+    _fill(network, state, file, name)
+    return _of_timm(network, imagenet=False)
+
+
+def _from_study(file: Path) -> Pretrained:
+    content = read_checkpoint(file, file)
+    if "blueprint" not in content:
+        raise InputError(
+            f"{file} does not say which network it is for: give --model ARCHITECTURE "
+            f"--checkpoint {file}"
+        )
+    blueprint = Blueprint.parse(content["blueprint"])
+    network = blueprint.build()
+    _fill(network, state_of(content), file, blueprint.architecture)
+    return Pretrained(network, blueprint.transform, list(blueprint.classes))
+
+
+def _fill(network: nn.Module, state: dict[str, Tensor], file: Path, name: str) -> None:
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        fault = str(error).splitlines()[1].strip()
+        fault = fault if len(fault) < 160 else f"{fault[:160]}…"
+        raise InputError(f"{file} does not fit {name}: {fault}") from None
+
+
+def _from_transformers(name: str) -> Pretrained:
+    import transformers
+
+    safe = {"trust_remote_code": False}
+    config = transformers.AutoConfig.from_pretrained(name, **safe)
+    if not hasattr(config, "vision_config") and not hasattr(config, "num_channels"):
+        raise InputError(f"{name} does not take images: use pmg_dask.models.extract from Python")
+    processor = transformers.AutoImageProcessor.from_pretrained(name, **safe)
+    classifies = any("ForImageClassification" in each for each in config.architectures or ())
+    kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
+    network, report = kind.from_pretrained(
+        name, output_loading_info=True, weights_only=True, **safe
+    )
+    # transformers fills missing weights with random numbers, and only warns.
+    for key in report["missing_keys"]:
+        if not key.startswith("pooler."):
+            raise InputError(f"{name} has no weights for {key}")
+        network.pooler = None
+    if not classifies:
+        network = getattr(network, "vision_model", network)  # the image tower of CLIP and its kin
+    return Pretrained(network, partial(_process, processor), None)
+
+
+def _process(processor: Any, image: Image.Image) -> dict[str, Tensor]:
+    return {key: value[0] for key, value in processor(image, return_tensors="pt").items()}
