@@ -33,6 +33,8 @@ def perceptron(x, device, rng):
     real = np.arange(len(both)) < len(x)
     with warnings.catch_warnings(action="ignore"):
         fitted = MLPClassifier((64, 64), max_iter=60, random_state=0).fit(both, real.astype(int))
+    for weight in fitted.coefs_:  # decayed weights turn subnormal, which slows some CPUs down
+        weight[np.abs(weight) < 1e-12] = 0
     if not device:
         return fitted, lambda points: fitted.predict(points) == 1
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from pmg_dask.cli.app import app, option, say
 from pmg_dask.errors import InputError
-
-if TYPE_CHECKING:
-    from pmg_dask.parallax.loading import Source
 
 
 @app.command()
@@ -44,11 +43,19 @@ def parallax(
     report: Annotated[Path | None, option("Write an HTML report.", "-o", "--report")] = None,
     pairs: Annotated[Path | None, option("Write the edges that leave the model, as CSV.")] = None,
     as_json: Annotated[bool, option("Print JSON, with the diagrams.", "--json")] = False,
+    out: Annotated[str | None, option("Sweep a store, and keep the results here.")] = None,
+    models: Annotated[str | None, option("Sweep only these, separated by commas.")] = None,
+    seeds: Annotated[str | None, option("Sweep only these, separated by commas.")] = None,
+    classes: Annotated[str | None, option("Sweep only these, separated by commas.")] = None,
+    measures: Annotated[str | None, option("Other measures to sweep, such as default.")] = None,
+    config: Annotated[Path | None, option("The sweep's TOML file, as for `pmg run`.")] = None,
+    cluster: Annotated[str | None, option("Where to sweep, as for `pmg run`.")] = None,
+    workers: Annotated[int | None, option("CPU workers to start on this machine.")] = None,
+    dashboard: Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
+    dry_run: Annotated[bool, option("Show the sweep's plan only.", "--dry-run")] = False,
 ) -> None:
     """Check whether a model's region has the clusters and holes of its data."""
-    from pmg_dask.parallax.loading import Source
-
-    source = Source.parse(dict(model=model, weights=weights, unpickle=unpickle))
+    source: dict[str, Any] = dict(model=model, weights=weights, unpickle=unpickle)
     given = dict(
         threshold=threshold,
         cutoff=cutoff,
@@ -62,12 +69,31 @@ def parallax(
         memory_gib=memory_gib,
     )
     settings = {name: value for name, value in given.items() if value is not None}
-    _one(Path(data), source, label, settings | {"device": device}, kappa, report, pairs, as_json)
+    chosen = dict(models=models, seeds=seeds, classes=classes, measures=measures, config=config)
+    where = dict(cluster=cluster, workers=workers, dashboard=dashboard)
+    if out is None:
+        _refuse(chosen | where | {"dry-run": dry_run or None}, "is for a sweep: add --out RESULTS")
+        if Path(data).is_dir() or "://" in data:
+            raise InputError(f"{data} is not a file: to sweep a store, add --out RESULTS")
+        _one(
+            Path(data), source, label, settings | {"device": device}, kappa, report, pairs, as_json
+        )
+    else:
+        alone = {"class": label, "device": device, "stability": kappa, "report": report}
+        _refuse(alone, "is for one dataset, and --out is for a sweep")
+        overrides = where | {"select": dict(model=models, seed=seeds, label=classes)}
+        _sweep(data, out, source | settings, measures, config, overrides, dry_run, pairs, as_json)
+
+
+def _refuse(options: dict[str, Any], why: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"--{name} {why}")
 
 
 def _one(
     file: Path,
-    source: Source,
+    named: dict[str, Any],
     label: str | None,
     settings: dict[str, Any],
     kappa: float | None,
@@ -75,14 +101,14 @@ def _one(
     pairs: Path | None,
     as_json: bool,
 ) -> None:
-    import json
-    import sys
     from contextlib import redirect_stdout
     from dataclasses import replace
 
     from pmg_dask.parallax import match, stability, survey
-    from pmg_dask.parallax.loading import read_sample
+    from pmg_dask.parallax.loading import Source
+    from pmg_dask.parallax.samples import read_sample
 
+    source = Source.parse(named)
     place = {} if label is None else {"label": label}
     inputs = {each.resolve() for each in [file, *source.files(place)]}
     for output in filter(None, [report, pairs]):
@@ -111,3 +137,58 @@ def _one(
         subject = f"{file.name}{'' if label is None else f', class {label}'}"
         write_report(result, report, f"{subject}, against {Path(source.model).name}", moved)
         say(f"Report: {report}")
+
+
+def _sweep(
+    store: str,
+    out: str,
+    arguments: dict[str, Any],
+    measures: str | None,
+    config: Path | None,
+    overrides: dict[str, Any],
+    dry_run: bool,
+    pairs: Path | None,
+    as_json: bool,
+) -> None:
+    import pandas as pd
+
+    from pmg_dask import export, sweeps, text
+    from pmg_dask.parallax import sweep_step
+    from pmg_dask.parallax.cells import verdicts
+    from pmg_dask.parallax.result import LINEAR
+    from pmg_dask.results import Results
+    from pmg_dask.sweepfile import SweepSettings
+
+    step = sweep_step(**arguments)
+    names = ",".join([measures or "", *step.measures])
+    settings = SweepSettings.load(config, overrides | {"measures": names})
+    if dry_run:
+        plan, scripts = sweeps.preview(store, out, settings, submit=False, own=[step])
+        print(plan, file=sys.stderr if scripts else sys.stdout)
+        print(scripts, end="")
+        return
+    dataset = sweeps.run(store, out, settings, own=[step])
+    failed = text.problems(dataset, "failed")
+    say("\n".join([text.counts(dataset), *text.problems(dataset, "undefined"), *failed]))
+
+    results = Results(out)
+    done = results.plan()
+    leaving, linear = [], 0
+    for row, (raw,) in sorted(results.raws(done, done.recipe.steps[step.name])):
+        cell = done.cells[row]
+        place = done.runs[cell.run].axes | {"label": cell.label}
+        leaving += [place | pair for pair in raw.get("details", {}).get("pairs", [])]
+        linear += raw.get("linear", False)
+        if as_json:
+            print(json.dumps(place | raw.get("details", raw)))
+    if not as_json:
+        print("Classes by verdict", verdicts(dataset).to_string(index=False), sep="\n")
+    if linear:
+        say(f"In {linear:,} cells: {LINEAR}")
+    if pairs:
+        columns = [*dataset["status"].dims, "row_a", "row_b", "radius", "fraction"]
+        pairs.parent.mkdir(parents=True, exist_ok=True)
+        pairs.write_bytes(export.to_csv(pd.DataFrame(leaving, columns=columns)).encode())
+        say(f"Pairs: {pairs}")
+    if failed:
+        raise Exit(1)

@@ -4,6 +4,7 @@ After Smith et al., NeurIPS 2023. Every scale is a radius, half an edge's length
 has the definitions. The training loss needs torch, and is in `pmg_dask.parallax.loss`.
 """
 
+from pmg_dask.parallax.cells import sweep_step
 from pmg_dask.parallax.checking import check, survey
 from pmg_dask.parallax.landmarks import Landmarks, farthest_points
 from pmg_dask.parallax.matching import match
@@ -25,4 +26,5 @@ __all__ = [
     "match",
     "stability",
     "survey",
+    "sweep_step",
 ]

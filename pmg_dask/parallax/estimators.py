@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pmg_dask.arrays import Array, device_namespace
 from pmg_dask.parallax.labels import position
-from pmg_dask.parallax.oracle import Model, ModelError
+from pmg_dask.parallax.oracle import Model, ModelError, explain
 
 
 @dataclass(frozen=True)
@@ -17,18 +18,25 @@ class LinearHead:
     bias: np.ndarray
 
 
-def from_head(head: LinearHead, label: Any, threshold: float | None, class_names: Any) -> Model:
+def from_head(
+    head: LinearHead, label: Any, threshold: float | None, class_names: Any, gpu: bool
+) -> Model:
     column = position(label, range(len(head.bias)), class_names)
+    try:
+        xp = device_namespace(gpu)
+        weight, bias = xp.asarray(head.weight), xp.asarray(head.bias)
+    except (ImportError, RuntimeError) as error:
+        raise ModelError(f"a linear head needs CuPy to run on a GPU: {explain(error)}") from None
 
-    def accepts(points: np.ndarray) -> np.ndarray:
-        logits = _scores(points @ head.weight.T + head.bias)
+    def accepts(points: Array) -> Array:
+        logits = _scores(points @ weight.T + bias)
         logits -= logits.max(axis=1, keepdims=True)
         if threshold is None:
             return logits[:, column] == 0
-        odds = np.exp(logits)
+        odds = xp.exp(logits)
         return odds[:, column] >= threshold * odds.sum(axis=1)
 
-    return Model(accepts, linear=True)
+    return Model(accepts, xp.asarray, gpu, linear=True)
 
 
 def from_estimator(
@@ -70,7 +78,7 @@ def from_estimator(
     return Model(accepts, linear=type(estimator).__module__.startswith("sklearn.linear_model"))
 
 
-def _scores(values: np.ndarray) -> np.ndarray:
+def _scores(values: Array) -> Array:
     if np.isnan(values).any():
         raise ModelError("the model's scores hold NaN")
     return values

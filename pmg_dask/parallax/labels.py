@@ -16,8 +16,12 @@ def position(label: Any, classes: Iterable[Any], class_names: Any = None) -> int
         raise ModelError(f"the model has {len(known)} classes: say which one to check")
     wanted = _text(label)
     names = [] if class_names is None else [_text(name) for name in class_names]
-    if isinstance(label, str) and wanted in names and str(names.index(wanted)) in known:
-        wanted = str(names.index(wanted))
+    # A store tells classes that share a name apart by their numbers.
+    numbers = {text: str(i) for i, name in enumerate(names) for text in (name, f"{name} ({i})")}
+    if isinstance(label, str) and numbers.get(wanted) in known:
+        if names.count(wanted) > 1:
+            raise ModelError(f"several classes are named {wanted!r}: give its number")
+        wanted = numbers[wanted]
     if wanted not in known:
         if not names and not wanted.isdecimal() and all(map(str.isdecimal, known)):
             raise ModelError(
@@ -28,4 +32,6 @@ def position(label: Any, classes: Iterable[Any], class_names: Any = None) -> int
 
 
 def _text(name: Any) -> str:
+    if isinstance(name, bytes):
+        return name.decode(errors="backslashreplace")
     return str(int(name)) if isinstance(name, float) and name.is_integer() else str(name)

@@ -1,13 +1,13 @@
-"""Models and data that are named by text, as on a command line."""
+"""Models that are named by text, as on a command line."""
 
 from __future__ import annotations
 
+import glob
 import importlib
 import importlib.util
 import inspect
 import re
 import sys
-import zipfile
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -19,11 +19,11 @@ import xxhash
 from pydantic import Field
 
 from pmg_dask.config import Section, unknown
-from pmg_dask.errors import InputError, PmgError
-from pmg_dask.inputs import group_rows
+from pmg_dask.errors import PmgError
 from pmg_dask.parallax.estimators import LinearHead
-from pmg_dask.parallax.models import has_classes
+from pmg_dask.parallax.models import has_classes, is_module
 from pmg_dask.parallax.oracle import ModelError, explain
+from pmg_dask.parallax.samples import read_arrays
 from pmg_dask.runs import AXES
 
 _FACTORY_ARGUMENTS = {*AXES, "label", "weights"}
@@ -50,7 +50,10 @@ class Source(Section):
     unpickle: bool = False
 
     def files(self, place: Mapping[str, str]) -> list[Path]:
-        """The files that define the model of one cell: its own, then any weights."""
+        """The files that define the model of one cell: its own, then any weights.
+
+        For a run, whose `place` has no label, they are the files of all its classes.
+        """
         where, name = self._parts()
         if name and not where.endswith(".py"):
             try:
@@ -60,10 +63,7 @@ class Source(Section):
             if not spec or not spec.origin:
                 raise ModelError(f"no module is named {where!r}: for a file, give FILE.py:{name}")
             where = spec.origin
-        paths = [Path(_filled(each, place)) for each in (where, self.weights) if each]
-        for path in paths:
-            if not path.is_file():
-                raise ModelError(f"{path}: no such file")
+        paths = [path for each in (where, self.weights) if each for path in _named(each, place)]
         suffix = paths[0].suffix
         if not name and suffix not in (".npz", *_PICKLES):
             raise ModelError(
@@ -95,17 +95,19 @@ class Source(Section):
 
     def load(self, place: Mapping[str, str]) -> Loaded:
         """Models are kept between calls, so that a run's classes share one."""
+        if "label" not in place and "{label}" in f"{self.model}{self.weights}":
+            raise ModelError("the model's path holds {label}: choose a class with --class")
         path, *weights = self.files(place)
         where, name = self._parts()
         try:
             if not name:
-                return _from_file(*_version(path))
+                return _evaluating(_from_file(*_version(path)))
             is_file = where.endswith(".py")
             module = _script(*_version(path)) if is_file else importlib.import_module(where)
             if not hasattr(module, name):
                 raise unknown("name", name, [n for n in vars(module) if not n.startswith("_")])
             given = {**place, "weights": str(weights[0])} if weights else place
-            return _from_object(getattr(module, name), given, self.digest(place))
+            return _evaluating(_from_object(getattr(module, name), given, self.digest(place)))
         except PmgError:
             raise
         except Exception as error:
@@ -114,6 +116,21 @@ class Source(Section):
     def _parts(self) -> tuple[str, str]:
         where, _, name = self.model.rpartition(":")
         return (where, name) if where and name.isidentifier() else (self.model, "")
+
+
+def _evaluating(loaded: Loaded) -> Loaded:
+    """Threads share a loaded module, so none of them should have to switch its mode."""
+    if is_module(loaded.model) and any(part.training for part in loaded.model.modules()):
+        loaded.model.eval()
+    return loaded
+
+
+def _named(pattern: str, place: Mapping[str, str]) -> list[Path]:
+    parts = _filled(pattern, {"label": "\0", **place}).split("\0")
+    found = sorted(filter(Path.is_file, map(Path, glob.glob("*".join(map(glob.escape, parts))))))
+    if not found:
+        raise ModelError(f"{'{label}'.join(parts)}: no such file")
+    return found
 
 
 def _filled(pattern: str, place: Mapping[str, str]) -> str:
@@ -171,16 +188,16 @@ def _from_object(found: Any, given: Mapping[str, str], digest: str) -> Loaded:
     return _built(found, tuple(arguments.items()), digest) if is_factory else Loaded(found)
 
 
-@lru_cache(2)
+@lru_cache(4)  # a GPU worker has four threads
 def _built(factory: Any, arguments: tuple[tuple[str, str], ...], digest: str) -> Loaded:
     made = factory(**dict(arguments))
     return Loaded(*made) if isinstance(made, tuple) else Loaded(made)
 
 
-@lru_cache(2)
+@lru_cache(4)  # a GPU worker has four threads
 def _from_file(path: Path, version: object) -> Loaded:
     if path.suffix == ".npz":
-        arrays = _arrays(path, "head_weight", "head_bias", "class_names")
+        arrays = read_arrays(path, "head_weight", "head_bias", "class_names")
         weight, bias = arrays.get("head_weight"), arrays.get("head_bias")
         if weight is None or bias is None or weight.shape[:-1] != bias.shape or bias.size < 2:
             raise ModelError(
@@ -196,66 +213,3 @@ def _from_file(path: Path, version: object) -> Loaded:
     import joblib
 
     return Loaded(joblib.load(path))
-
-
-class Sample(NamedTuple):
-    x: Any
-    rows: np.ndarray  # where in the file each one was
-    class_names: Any
-
-
-def read_sample(path: Path, label: str | None) -> Sample:
-    """The rows of one class, from an .npz or .csv file with labels; otherwise all the rows."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    if path.suffix == ".csv":
-        arrays = _columns(path)
-    else:
-        arrays = _arrays(path, "embeddings", "labels", "class_names")
-    x, names = arrays.get("embeddings"), arrays.get("class_names")
-    if x is None or x.ndim < 2:
-        raise InputError(f"{path}: there is no array `embeddings` of shape (samples, features)")
-    rows = np.arange(len(x))
-    if "labels" in arrays:
-        classes = group_rows(len(x), arrays["labels"], class_names=names)
-        if label is None and len(classes.names) > 1:
-            raise InputError(f"{path} has {len(classes.names)} classes: choose one with --class")
-        if label is not None:
-            rows = classes.members()[_class_number(label, classes.names, names)]
-    return Sample(x.iloc[rows] if hasattr(x, "iloc") else np.asarray(x[rows]), rows, names)
-
-
-def _class_number(label: str, present: list[str], class_names: Any) -> int:
-    """A class with a name may be given by its number too."""
-    numbered = {} if class_names is None else {str(i): str(n) for i, n in enumerate(class_names)}
-    name = label if label in present else numbered.get(label, label)
-    if name not in present:
-        raise unknown("class", label, present)
-    return present.index(name)
-
-
-def _columns(path: Path) -> dict[str, Any]:
-    import pandas as pd
-
-    try:
-        frame = pd.read_csv(path, converters={"label": str})
-    except ValueError as error:
-        raise InputError(f"{path}: {explain(error)}") from None
-    numbers = pd.to_numeric(frame.columns, errors="coerce")
-    if numbers.notna().all() and list(numbers) != list(range(len(numbers))):
-        raise InputError(f"{path}: the first line must name the columns")
-    unnamed = [name for name in frame if name.startswith("Unnamed: ")]  # a saved index
-    arrays = {"embeddings": frame.drop(columns=["label", "prediction", *unnamed], errors="ignore")}
-    return arrays | ({"labels": frame["label"].to_numpy(str)} if "label" in frame else {})
-
-
-def _arrays(path: Path, *names: str) -> dict[str, Any]:
-    """Those of `names` that an .npz file holds. A lone .npy array takes the first name."""
-    try:
-        found = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(found, np.ndarray):
-            return {names[0]: found}
-        with found:
-            return {name: found[name] for name in names if name in found}
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path}: not a whole .npy or .npz file of numbers and text") from None

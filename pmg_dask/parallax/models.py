@@ -33,16 +33,15 @@ def as_model(
     device: str | None = None,
 ) -> Model:
     """A plain function is given the kind of array that `x` is: NumPy, CuPy or torch."""
-    if threshold is not None and not 0 < threshold < 1:
-        raise InputError(f"the threshold is a probability between 0 and 1, not {threshold}")
+    check_threshold(threshold)
     if is_module(model):
         from pmg_dask.parallax.networks import from_module
 
         return from_module(model, label, threshold, class_names, device)
+    if isinstance(model, LinearHead) and device in (None, "cpu", "cuda"):
+        return from_head(model, label, threshold, class_names, gpu=device == "cuda")
     if device not in (None, "cpu"):
         raise ModelError(f"only a torch module can be moved to the device {device!r}")
-    if isinstance(model, LinearHead):
-        return from_head(model, label, threshold, class_names)
     if hasattr(model, "__sklearn_tags__") and not isinstance(model, type):
         return from_estimator(model, label, threshold, class_names, getattr(x, "columns", None))
     if not callable(model):
@@ -59,10 +58,20 @@ def as_model(
     return Model(model, namespace(x).asarray, gpu=True) if on_gpu(x) else Model(model)
 
 
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold < 1:
+        raise InputError(f"the threshold is a probability between 0 and 1, not {threshold}")
+
+
 def is_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
+def is_movable(model: Any) -> bool:
+    """Whether the model takes a `device`."""
+    return is_module(model) or isinstance(model, LinearHead)
+
+
 def has_classes(model: Any) -> bool:
     """Whether the model must be told which class to accept."""
-    return is_module(model) or isinstance(model, LinearHead) or hasattr(model, "classes_")
+    return is_movable(model) or hasattr(model, "classes_")

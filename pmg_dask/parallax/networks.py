@@ -49,20 +49,22 @@ def from_module(
             module = copy.deepcopy(module).to(target)
     else:
         target = _sample(module).device
-    if isinstance(module, nn.Sequential) and isinstance(module[-1], nn.Sigmoid | nn.Softmax):
-        module = module[:-1]
-    columns: dict[int, int] = {}
+    layers = list(module) if type(module) is nn.Sequential else []
+    if layers and isinstance(layers[-1], nn.Sigmoid | nn.Softmax):
+        module = nn.Sequential(*layers[:-1])
+    column: int | None = None
+    softmaxed = False
 
     def accepts(points: torch.Tensor) -> torch.Tensor:
+        nonlocal column, softmaxed
         with _evaluating(module):
             output = module(points)
         logits, lone = _logits(getattr(output, "logits", output), len(points))
-        if (classes := logits.shape[1]) not in columns:
+        if column is None:  # the first batch, which is of the data, shows what the outputs are
             unnamed = lone and label is None
-            columns[classes] = 1 if unnamed else position(label, range(classes), class_names)
-        if threshold is not None and _are_probabilities(logits):
-            logits = logits.log()
-        return margin(logits, columns[classes], threshold) >= 0
+            column = 1 if unnamed else position(label, range(logits.shape[1]), class_names)
+            softmaxed = not lone and _are_probabilities(logits)
+        return margin(logits.log() if softmaxed else logits, column, threshold) >= 0
 
     linear = all(type(part) in _AFFINE for part in module.modules())
     return _model(accepts, target, _sample(module).dtype, linear)
@@ -125,4 +127,4 @@ def _logits(output: Any, count: int) -> tuple[torch.Tensor, bool]:
 def _are_probabilities(values: torch.Tensor) -> bool:
     """Whether `forward` has applied the softmax already."""
     sums = values.sum(dim=1)
-    return bool(values[:, 0].any() and (values >= 0).all() and ((sums - 1).abs() < 1e-2).all())
+    return bool((values >= 0).all() and ((sums - 1).abs() < 1e-2).all())

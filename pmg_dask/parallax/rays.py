@@ -12,6 +12,7 @@ from pmg_dask.parallax.oracle import Oracle
 
 _BALL_STEPS = np.arange(1, 17) / 16
 _BALL_PASSES = 3  # each is 16 times finer than the last
+_BALL_VALUES = 2**18
 _DISC_STEPS = 64  # by default, over half the diameter
 
 
@@ -36,8 +37,9 @@ def ball_radius(
     best = float(seen.min(initial=math.inf))
     rng = np.random.default_rng([options.random_seed, 1])
     total = len(x) * options.directions
-    for first in range(0, total, oracle.batch_size):
-        origins = x[np.arange(first, min(total, first + oracle.batch_size)) % len(x)]
+    block = max(1, _BALL_VALUES // x.shape[1])  # not the batch size, which must change no result
+    for first in range(0, total, block):
+        origins = x[np.arange(first, min(total, first + block)) % len(x)]
         ways = directions(rng, *origins.shape)
         start, length = 0.0, min(best, 2 * edges.extent)
         for _ in range(_BALL_PASSES):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -28,6 +29,7 @@ REASONS: dict[Status, str] = {
     "no scale": "λ_lo = 0: the model accepts no shortest edge",
     "undecided": "it outlasts the cutoff: raise the cutoff",
 }
+COUNTS = {status: f"n_{status.replace(' ', '_')}" for status in REASONS}
 _SENTENCES = {
     "matched": "The model keeps the data's {}.",
     "filled": "The model is too loose: it fills the data's {}, and so accepts points unlike any "
@@ -38,6 +40,10 @@ _SENTENCES = {
     "scale at which to compare the data's {}.",
     "undecided": "The cutoff is too low to judge the data's {}: raise it.",
 }
+LINEAR = (
+    "The model is linear, so its regions are convex and parallax equals Rips: it can keep no "
+    "hole. Check inputs or an earlier layer, with the rest of the network as the model."
+)
 _LISTED = 10
 
 
@@ -101,8 +107,7 @@ class Result:
     @property
     def verdict(self) -> str:
         """The status that all the features share, or else "mixed" or "no features"."""
-        statuses = {str(feature.status) for feature in self.features} or {"no features"}
-        return statuses.pop() if len(statuses) == 1 else "mixed"
+        return overall(feature.status for feature in self.features)
 
     @property
     def matched(self) -> bool:
@@ -183,11 +188,7 @@ class Result:
                 f"{self.covering_radius:.4g} of one (the covering radius)."
             )
         if survey.linear and self.edges_kept == self.edges:
-            notes.append(
-                "The model is linear, so its regions are convex and parallax equals Rips: it can "
-                "keep no hole. Check inputs or an earlier layer, with the rest of the network as "
-                "the model."
-            )
+            notes.append(LINEAR)
         elif self.edges_kept == self.edges:
             notes.append(
                 "No edge leaves the model, so parallax equals Rips. Any convex region does this, "
@@ -205,15 +206,15 @@ class Result:
         statuses = Counter(feature.status for feature in self.features)
         return {
             **{f"lambda_{s}": getattr(self, f"lambda_{s}") for s in ("ball", "sup", "lo", "hi")},
-            "features": len(self.features),
-            **{status.replace(" ", "_"): statuses[status] for status in REASONS},
-            "voids": len(self.voids),
-            "points": len(self.rows),
-            "rejected_points": len(self.rejected_rows),
+            "n_features": len(self.features),
+            **{COUNTS[status]: statuses[status] for status in REASONS},
+            "n_voids": len(self.voids),
+            "n_points": len(self.rows),
+            "n_rejected": len(self.rejected_rows),
             "covering_radius": self.covering_radius,
-            "edges": self.edges,
+            "n_edges": self.edges,
             "rejected_fraction": self.rejected_fraction,
-            "queries": self.queries,
+            "n_queries": self.queries,
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -248,6 +249,11 @@ class Result:
             f"leave the model, voids witnessed: {len(self.voids):,}, queries: {self.queries:,}"
         )
         return "\n".join([*lines, *self.notes])
+
+
+def overall(statuses: Iterable[str]) -> str:
+    distinct = set(statuses) or {"no features"}
+    return distinct.pop() if len(distinct) == 1 else "mixed"
 
 
 def scale(radius: float) -> str:

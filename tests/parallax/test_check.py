@@ -145,6 +145,12 @@ def test_batches_are_bounded_and_an_edge_stops_at_its_first_rejection():
     assert on_edges < result.queries < on_edges + 60 * 16 * 16 * 3  # the rest are λ_ball's rays
 
 
+def test_the_batch_size_changes_no_result():
+    x = sphere(30)
+    a, b = (check(x, ring(0.7), path="diagonal", batch_size=size) for size in (50, 5000))
+    assert a.to_dict() | {"settings": None} == b.to_dict() | {"settings": None}
+
+
 def test_the_model_may_overwrite_its_input():
     def accepts(points):
         answer = ring(0.8)(points)

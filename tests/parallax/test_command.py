@@ -93,7 +93,7 @@ def test_a_real_linear_head_equals_rips(data):
     found = json.loads(done.out)
     with np.load(file) as arrays:
         right = (arrays["predictions"][arrays["labels"] == 0] == 0).sum()
-    assert (found["points"], found["rejected_points"]) == (right, 100 - right)
+    assert (found["n_points"], found["n_rejected"]) == (right, 100 - right)
     assert found["diagrams"]["parallax"] == found["diagrams"]["rips"]
     assert any("The model is linear" in note for note in found["notes"])
 

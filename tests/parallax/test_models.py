@@ -38,6 +38,9 @@ def test_a_threshold_tightens_a_classifier():
 def test_numbered_classes_can_be_named():
     svc = SVC().fit(BOTH, (NAMES == "outer").astype(int))
     assert check(circle(), svc, label="b", class_names=["a", "b"], **QUICK).matched
+    assert check(circle(), svc, label="crane (1)", class_names=[b"crane"] * 2, **QUICK).matched
+    with pytest.raises(ModelError, match="several classes are named"):
+        check(circle(), svc, label="crane", class_names=["crane"] * 2)
 
 
 def test_an_outlier_detector_accepts_its_inliers():
