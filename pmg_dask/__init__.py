@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from pmg_dask.analysis import correlate as correlate
     from pmg_dask.clouds import diagram as diagram
     from pmg_dask.clouds import measure as measure
+    from pmg_dask.clouds import pointwise as pointwise
+    from pmg_dask.clouds import shape_similarity as shape_similarity
     from pmg_dask.errors import ClusterError as ClusterError
     from pmg_dask.errors import InputError as InputError
     from pmg_dask.errors import PmgError as PmgError
@@ -35,6 +37,8 @@ _HOMES = {
     "measure": "clouds",
     "open_diagrams": "results",
     "open_results": "results",
+    "pointwise": "clouds",
+    "shape_similarity": "clouds",
     "sweep": "sweeps",
     "write_report": "report.page",
 }

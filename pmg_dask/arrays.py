@@ -42,6 +42,11 @@ def as_array(x: Any) -> Array:
     return x if on_gpu(x) else np.asarray(x)
 
 
+def squared_norms(x: Array) -> Array:
+    """Along the last axis."""
+    return (x * x).sum(axis=-1) if on_gpu(x) else np.vecdot(x, x)
+
+
 def cpu_count() -> int:
     """Cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):

@@ -1,20 +1,16 @@
-"""Cells, one per class of each run, and the size at which each is measured."""
+"""Cells: one per class of each run."""
 
 from __future__ import annotations
 
-import math
-import statistics
-import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
-from pmg_dask.arrays import Array, namespace, to_host
-from pmg_dask.config import Settings
-from pmg_dask.errors import InputError
-from pmg_dask.measures import DIAGRAM, HOLES_UP_TO, STEPS, chosen
+from pmg_dask.recipe import Recipe
 from pmg_dask.runs import Run, describe
+from pmg_dask.sampling import common_size, count_draws
+from pmg_dask.steps import Step
 
 
 class Cell(NamedTuple):
@@ -27,71 +23,61 @@ class Cell(NamedTuple):
     size: int  # the points in each draw
     draws: int
     comparable: bool  # false if it is too small for its run's common size
-    key: str  # names the input of its steps
+    key: str  # names its draws
 
 
-def cells_of(runs: Sequence[Run], settings: Settings) -> list[Cell]:
-    cells = []
-    for index, run in enumerate(runs):
-        common = common_size(run.sizes, settings)
-        start = 0
-        for label, n, digest, accuracy in zip(
-            run.labels, run.sizes, run.digests, run.accuracies, strict=True
-        ):
-            size = min(n, common or n)
-            draws = _draws(n, size, settings)
-            key = digest if size == n else f"{digest} {draws}x{size} {settings.random_seed} {label}"
-            comparable = n >= (common or n)
-            cells.append(
-                Cell(index, label, start, n, digest, accuracy, size, draws, comparable, key)
-            )
-            start += n
-    return cells
+def input_key(cell: Cell, step: Step, run_key: str) -> str:
+    """What a step's result is saved under, with the step's own key."""
+    key = cell.digest if step.whole else cell.key
+    return f"{key} {run_key} {cell.label}" if step.run_key or step.null else key
 
 
-def common_size(sizes: Sequence[int], settings: Settings) -> int | None:
-    """The size at which a run's classes are compared, since the measures grow with size.
-
-    By default it is the smallest class's, leaving aside classes under a quarter of the median, and
-    those too small for a measure that the median class allows.
-    """
-    if settings.sample_size != "equal":
-        return None if settings.sample_size == "all" else settings.sample_size
-    median = statistics.median_high(sizes)
-    needs = [STEPS[name].least_points(settings) for name in STEPS]
-    floor = max([median / 4, *(need for need in needs if need <= median)])
-    return min(size for size in sizes if size >= floor)
+def name_of(cell: Cell, axes: Mapping[str, str]) -> str:
+    return f"class {cell.label!r} of {describe(axes)}"
 
 
-def check_sizes(runs: Sequence[Run], cells: Sequence[Cell], settings: Settings) -> None:
-    largest = max(cells, key=lambda cell: cell.size)
-    check_size(largest.size, settings, name_of(largest, runs))
+@dataclass(frozen=True)
+class Plan:
+    """What a job covers."""
 
+    runs: Sequence[Run]
+    recipe: Recipe
+    classes: Sequence[str] | None = None
 
-def check_size(n: int, settings: Settings, name: str) -> None:
-    if n > HOLES_UP_TO and DIAGRAM.name in chosen(settings):
-        raise InputError(
-            f"{name} has {n:,} points, and exact holes stop at {HOLES_UP_TO:,}: take seeded "
-            f"subsamples with sample_size (--sample-size {HOLES_UP_TO}), or leave the holes out"
-        )
+    @cached_property
+    def run_keys(self) -> dict[str, list[str]]:
+        """By step, and then by run: what else its results depend on."""
+        return {
+            name: [step.run_key(run.axes) if step.run_key else "" for run in self.runs]
+            for name, step in self.recipe.steps.items()
+        }
 
+    @cached_property
+    def cells(self) -> list[Cell]:
+        settings = self.recipe.settings
+        sampled = not all(step.whole for step in self.recipe.steps.values())
+        wanted = set(self.classes or ())
+        cells = []
+        for index, run in enumerate(self.runs):
+            common = common_size(run.sizes, settings) if sampled else None
+            start = 0
+            for label, n, digest, accuracy in zip(
+                run.labels, run.sizes, run.digests, run.accuracies, strict=True
+            ):
+                size = min(n, common or n)
+                draws = count_draws(n, size, settings)
+                drawn = "" if size == n else f" {draws}x{size} {settings.random_seed} {label}"
+                if not wanted or label in wanted:
+                    sampling = size, draws, n >= (common or n), digest + drawn
+                    cells.append(Cell(index, label, start, n, digest, accuracy, *sampling))
+                start += n
+        return cells
 
-def name_of(cell: Cell, runs: Sequence[Run]) -> str:
-    return f"class {cell.label!r} of {describe(runs[cell.run].axes)}"
+    def keys(self, step: Step) -> list[str]:
+        """The `input_key` of each cell."""
+        run_keys = self.run_keys[step.name]
+        return [input_key(cell, step, run_keys[cell.run]) for cell in self.cells]
 
-
-def _draws(n: int, size: int, settings: Settings) -> int:
-    return min(settings.draws, math.ceil(n / size))
-
-
-def draw(cloud: Array, size: int, label: str, settings: Settings) -> list[Array]:
-    """Seeded subsamples. They pick ranks of distance from the mean, so row order plays no part."""
-    if size == len(cloud):
-        return [cloud]
-    xp = namespace(cloud)
-    centred = cloud - cloud.mean(axis=0, dtype=xp.float64)
-    order = to_host(xp.argsort(xp.einsum("ij,ij->i", centred, centred)))
-    rng = np.random.default_rng([settings.random_seed, zlib.crc32(label.encode())])
-    draws = range(_draws(len(cloud), size, settings))
-    picks = [np.sort(rng.choice(order, size, replace=False)) for _ in draws]
-    return [cloud[xp.asarray(rows)] for rows in picks]
+    def check_sizes(self) -> None:
+        largest = max(self.cells, key=lambda cell: cell.size)
+        self.recipe.check_size(largest.size, name_of(largest, self.runs[largest.run].axes))

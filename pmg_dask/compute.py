@@ -1,4 +1,4 @@
-"""Clouds in, raw results out: first `geometry` on either device, then `homology` on a CPU."""
+"""Clouds in, raw results out: `run` on either device, then `finish` on a CPU."""
 
 from __future__ import annotations
 
@@ -7,38 +7,72 @@ from types import ModuleType
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, to_host
+from pmg_dask.arrays import Array, device_namespace, namespace, to_host
 from pmg_dask.config import Settings
-from pmg_dask.geometry.batch import stack
-from pmg_dask.geometry.distances import distances
+from pmg_dask.geometry.batch import Batch, stack
+from pmg_dask.geometry.distances import DENSE_UP_TO, TILE, Distances, distances
+from pmg_dask.geometry.moments import moments
 from pmg_dask.geometry.neighbourhoods import neighbourhoods
-from pmg_dask.measures import DIAGRAM, STEPS, Raw, working_bytes
-from pmg_dask.topology.graph import sparse_graphs
-from pmg_dask.topology.homology import h1_bars
+from pmg_dask.sampling import samples
+from pmg_dask.steps import Local, Raw, Step, Subject
+from pmg_dask.topology.graph import LEVELS, sparse_graphs
 
 CPU_BATCH_BYTES = 2**23  # stays in cache
-GPU_BATCH_BYTES = 2**30
+GPU_BATCH_BYTES = 2**31
+
+
+def working_bytes(n: int, p: int, holes: bool) -> int:
+    """About the most memory that one cloud needs while it is measured."""
+    side = n + 63 if holes or n <= DENSE_UP_TO else TILE
+    pairs = side**2 * (4 + holes * (LEVELS + 3) / 8) + 16 * min(n, TILE) ** 2
+    return int(16 * n * p + pairs + 2000 * n)
+
+
+def passes(steps: Sequence[Step]) -> list[list[Step]]:
+    """Groups of steps for `run`. Those of a group share one distance computation."""
+    groups: dict[object, list[Step]] = {}
+    for step in steps:
+        groups.setdefault(step.name if step.of_cloud else step.null, []).append(step)
+    return list(groups.values())
+
+
+def run(
+    clouds: Sequence[Array], subjects: Sequence[Subject], steps: Sequence[Step], settings: Settings
+) -> list[dict[str, list[Raw]]]:
+    """For each cloud and each step of one pass, the result of each draw."""
+    first = steps[0]
+    drawn = [samples(x, about, first, settings) for x, about in zip(clouds, subjects, strict=True)]
+    if first.of_cloud:
+        return [
+            {first.name: [_of_cloud(first, x, about, settings) for x in each]}
+            for each, about in zip(drawn, subjects, strict=True)
+        ]
+    xp = device_namespace(subjects[0].gpu)
+    found = iter(geometry([x for each in drawn for x in each], steps, settings, xp))
+    results = [[next(found) for _ in each] for each in drawn]
+    return [{step.name: [raws[step.name] for raws in each] for step in steps} for each in results]
+
+
+def finish(step: Step, raw: Raw) -> Raw:
+    return step.finish(raw) if step.finish and not {"undefined", "failed"} & raw.keys() else raw
+
+
+def _of_cloud(step: Step, x: Array, subject: Subject, settings: Settings) -> Raw:
+    if not step.of_cloud or len(x) < step.least:
+        return {"undefined": f"needs {step.least} points, and has {len(x)}"}
+    return step.of_cloud(to_host(x), subject, settings)
 
 
 def geometry(
-    clouds: Sequence[Array], steps: Sequence[str], settings: Settings, xp: ModuleType
+    clouds: Sequence[Array], steps: Sequence[Step], settings: Settings, xp: ModuleType
 ) -> list[dict[str, Raw]]:
-    """For each cloud, the result of each step. A diagram is still a graph, until `homology`."""
+    """For each cloud, the result of each step that comes from the distances."""
     budget = CPU_BATCH_BYTES if xp is np else GPU_BATCH_BYTES
     results: dict[int, dict[str, Raw]] = {}
-    for group in _similar(clouds, DIAGRAM.name in steps, budget):
+    for group in _similar(clouds, any(step.graph for step in steps), budget):
         found = _measure([clouds[i] for i in group], steps, settings, xp)
         results.update(zip(group, found, strict=True))
     return [results[i] for i in range(len(clouds))]
-
-
-def homology(raw: Raw) -> Raw:
-    """Replace a result's graph, if it has one, by its diagram."""
-    if "graph" not in raw:
-        return raw
-    done = dict(raw)
-    done["bars"] = h1_bars(done.pop("graph")).astype("<f4").tobytes()
-    return done
 
 
 def _similar(clouds: Sequence[Array], holes: bool, budget: int) -> Iterator[list[int]]:
@@ -56,9 +90,9 @@ def _similar(clouds: Sequence[Array], holes: bool, budget: int) -> Iterator[list
 
 
 def _measure(
-    clouds: Sequence[Array], steps: Sequence[str], settings: Settings, xp: ModuleType
+    clouds: Sequence[Array], steps: Sequence[Step], settings: Settings, xp: ModuleType
 ) -> list[dict[str, Raw]]:
-    results, distinct = _measure_distinct(clouds, steps, settings, xp)
+    results, distinct = _measure_distinct(stack(clouds, xp), steps, settings)
     if distinct:  # rare, and only known once the diameter is: start again without the repeats
         merged = [clouds[i][namespace(clouds[i]).asarray(rows)] for i, rows in distinct.items()]
         for i, result in zip(distinct, _measure(merged, steps, settings, xp), strict=True):
@@ -68,49 +102,64 @@ def _measure(
     return results
 
 
-def _measure_distinct(
-    clouds: Sequence[Array], steps: Sequence[str], settings: Settings, xp: ModuleType
-) -> tuple[list[dict[str, Raw]], dict[int, np.ndarray]]:
-    """Results for the clouds whose points all differ, and the rows to keep of the others."""
-    batch = stack(clouds, xp)
-    least = {name: STEPS[name].least_points(settings) for name in steps}
-    possible = [name for name in steps if least[name] <= batch.sizes.max()]
-    local = {name: step for name in possible if (step := STEPS[name].local)}
-    k = max((step.neighbours(settings) for step in local.values()), default=0)
-    found = distances(batch, k, keep_matrix=DIAGRAM.name in possible)
-
-    distinct = {
+def distinct_rows(batch: Batch, found: Distances) -> dict[int, np.ndarray]:
+    """For each cloud that has coinciding points, the given rows to keep."""
+    return {
         int(i): np.sort(to_host(batch.rows[i])[:size][~found.repeated[i, :size]])
         for i in np.flatnonzero(found.repeated.any(axis=1))
         for size in [batch.sizes[i]]
     }
-    results: list[dict[str, Raw]] = [{name: {"duplicates": 0} for name in steps} for _ in clouds]
-    if len(distinct) == len(clouds):
+
+
+def at_points(
+    batch: Batch, found: Distances, steps: Sequence[Local], settings: Settings
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each step: its rows, of shape (rows, clouds, n), and each point's k-th distance."""
+    blocks: list[list[Array]] = [[] for _ in steps]
+    for around in neighbourhoods(batch, found) if steps else ():
+        for each, step in zip(blocks, steps, strict=True):
+            each.append(step.at_points(around, settings))
+    results = []
+    for each, step in zip(blocks, steps, strict=True):
+        rows = to_host(namespace(each[0]).concatenate(each, axis=1)).reshape(-1, *batch.rows.shape)
+        squared = to_host(found.radii[:, :, step.neighbours(settings) - 1])
+        results.append((rows, np.sqrt(squared, dtype=np.float64) * batch.units[:, None]))
+    return results
+
+
+def _measure_distinct(
+    batch: Batch, steps: Sequence[Step], settings: Settings
+) -> tuple[list[dict[str, Raw]], dict[int, np.ndarray]]:
+    """Results for the clouds whose points all differ, and the rows to keep of the others."""
+    sizes = batch.sizes.tolist()
+    least = {step.name: step.least_points(settings) for step in steps}
+    possible = [step for step in steps if least[step.name] <= max(sizes)]
+    local = {step.name: step.local for step in possible if step.local}
+    k = max((step.neighbours(settings) for step in local.values()), default=0)
+    found = distances(batch, k, keep_matrix=any(step.graph for step in possible))
+    distinct = distinct_rows(batch, found)
+    results: list[dict[str, Raw]] = [{name: {"duplicates": 0} for name in least} for _ in sizes]
+    if len(distinct) == len(sizes):
         return results, distinct
 
     def defined(name: str) -> list[int]:
-        return [i for i, n in enumerate(batch.sizes) if n >= least[name] and i not in distinct]
+        return [i for i, n in enumerate(sizes) if n >= least[name] and i not in distinct]
 
-    for result, n in zip(results, batch.sizes, strict=True):
-        for name in steps:
+    for result, n in zip(results, sizes, strict=True):
+        for name in least:
             if n < least[name]:
                 result[name]["undefined"] = f"needs {least[name]} distinct points, and has {n}"
-
-    blocks: dict[str, list[Array]] = {name: [] for name in local}
-    for around in neighbourhoods(batch, found) if local else ():
-        for name, step in local.items():
-            blocks[name].append(step.at_points(around, settings))
-    for name, step in local.items():
-        rows = to_host(xp.concatenate(blocks[name], axis=1)).reshape(-1, *batch.rows.shape)
-        squared = to_host(found.radii[:, :, step.neighbours(settings) - 1])
-        radii = np.sqrt(squared, dtype=np.float64) * batch.units[:, None]
+    pointwise = at_points(batch, found, list(local.values()), settings)
+    for name, (rows, radii) in zip(local, pointwise, strict=True):
         for i in defined(name):
-            n = batch.sizes[i]
-            results[i][name] |= step.average(rows[:, i, :n], radii[i, :n])
-
-    if DIAGRAM.name in possible:
-        graphs = sparse_graphs(found.matrix, batch.sizes)
-        for i in defined(DIAGRAM.name):
-            scale = {"unit": float(batch.units[i]), "diameter": float(found.diameters[i])}
-            results[i][DIAGRAM.name] |= {"graph": graphs[i], **scale}
+            results[i][name] |= local[name].average(rows[:, i, : sizes[i]], radii[i, : sizes[i]])
+    for step in steps:
+        if step.moments:  # even a single point has a mean, which other classes need
+            for result, values in zip(results, moments(batch, found), strict=True):
+                result[step.name] |= values
+        elif step.graph and step in possible:
+            graphs = sparse_graphs(found.matrix, batch.sizes)
+            for i in defined(step.name):
+                scale = {"unit": float(batch.units[i]), "diameter": float(found.diameters[i])}
+                results[i][step.name] |= {"graph": graphs[i], **scale}
     return results, distinct

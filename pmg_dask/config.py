@@ -61,11 +61,31 @@ def _sample_size(value: Any) -> Any:
     return int(value)
 
 
+def _k(value: Any) -> Any:
+    if value != "auto" and not (str(value).isdecimal() and 2 <= int(value) <= 256):
+        raise ValueError("must be 'auto' or a number of neighbours from 2 to 256")
+    return value if value == "auto" else int(value)
+
+
+class Sensitivity(Section):
+    """Other values to try, one setting at a time."""
+
+    k: tuple[int, ...] = ()
+    curvature_k: tuple[int, ...] = ()
+    tau: tuple[float, ...] = ()
+    fine_tau: tuple[float, ...] = ()
+    sample_size: tuple[int, ...] = ()
+
+
+def _sensitivity(value: Any) -> Any:
+    return Sensitivity.parse(value) if isinstance(value, Mapping) else value
+
+
 class Settings(Section):
     """What is measured, and how. docs/settings.md describes each field."""
 
     measures: Names | None = None
-    k: int = Field(20, ge=2, le=256)
+    k: Annotated[Literal["auto"] | int, BeforeValidator(_k)] = 20
     curvature_k: int = Field(32, le=256)
     tangent_dim: int | None = Field(None, ge=1, le=20)
     tau: float = Field(0.1, ge=0, lt=1)
@@ -73,6 +93,9 @@ class Settings(Section):
     sample_size: Annotated[Literal["equal", "all"] | int, BeforeValidator(_sample_size)] = "equal"
     draws: int = Field(5, ge=1, le=1000)
     random_seed: int = Field(0, ge=0)
+    normalize: bool = False
+    null_cloud: bool = False
+    sensitivity: Annotated[bool | Sensitivity, BeforeValidator(_sensitivity)] = False
 
     @property
     def most_tangent_dim(self) -> int:

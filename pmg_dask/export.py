@@ -5,9 +5,8 @@ from __future__ import annotations
 import pandas as pd
 import xarray as xr
 
-from pmg_dask.analysis import correlate, measure_names
-from pmg_dask.runs import AXES
-from pmg_dask.table import ABOUT_CELLS
+from pmg_dask.analysis import PERMUTATIONS, correlate, measure_names
+from pmg_dask.runs import ABOUT_CELLS, AXES
 
 
 def measures_table(dataset: xr.Dataset) -> pd.DataFrame:
@@ -17,9 +16,9 @@ def measures_table(dataset: xr.Dataset) -> pd.DataFrame:
     return _arrange(frame[frame["n_samples"] > 0], first)
 
 
-def correlations_table(dataset: xr.Dataset) -> pd.DataFrame:
+def correlations_table(dataset: xr.Dataset, permutations: int = PERMUTATIONS) -> pd.DataFrame:
     """One row per model and measure."""
-    frame = correlate(dataset).to_dataframe().reset_index()
+    frame = correlate(dataset, permutations=permutations).to_dataframe().reset_index()
     first = ["model", "measure", "pearson_r", "ci_low", "ci_high", "p_value", "n_classes"]
     return _arrange(frame[frame["n_classes"] + frame["n_left_out"] > 0], first)
 

@@ -36,7 +36,8 @@ def add_run(
     """
     embeddings = to_host(as_embeddings(embeddings))
     classes = group_rows(len(embeddings), labels, predictions, class_names)
-    return Store(store).add(Run.of(place(axes), embeddings, classes), embeddings, classes, replace)
+    run = Run.of(place(axes), (embeddings[rows] for rows in classes.members()), classes)
+    return Store(store).add(run, embeddings, classes, replace)
 
 
 def import_files(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -59,6 +60,7 @@ class Classes:
     sizes: list[int]  # one for each name that labels a row
     rows: np.ndarray  # where each row was given
     predictions: np.ndarray | None  # positions in `names`
+    given_accuracies: list[float | None] | None
 
     @property
     def labels(self) -> np.ndarray:
@@ -68,19 +70,27 @@ class Classes:
         return np.split(self.rows, np.cumsum(self.sizes)[:-1])
 
     def accuracies(self) -> list[float | None]:
+        if self.given_accuracies is not None:
+            return self.given_accuracies
         if self.predictions is None:
             return [None] * len(self.sizes)
         labels = self.labels
         return (np.bincount(labels, self.predictions == labels) / self.sizes).tolist()
 
 
-def group_rows(n: int, labels: Any, predictions: Any = None, class_names: Any = None) -> Classes:
+def group_rows(
+    n: int, labels: Any, predictions: Any = None, class_names: Any = None, accuracy: Any = None
+) -> Classes:
+    """Labels may be one-hot, predictions may be logits, and `accuracy` is by class."""
     known = None
     if class_names is not None:
         known = _distinct([str(name) for name in _vector("class_names", class_names)])
     label_names, label_codes = _encode("labels", labels, n, known)
     names = natural_order(label_names)
+    given = None if accuracy is None else _accuracies(accuracy, names, known)
     if predictions is not None:
+        predictions = to_host(as_array(predictions))
+        _check_columns(predictions, known or names, numbered=known is None)
         predicted_names, predicted_codes = _encode("predictions", predictions, n, known)
         if len(names) > 1 and set(names).isdisjoint(predicted_names):
             raise InputError(
@@ -96,7 +106,7 @@ def group_rows(n: int, labels: Any, predictions: Any = None, class_names: Any = 
     codes = renumber(label_names, label_codes)
     rows = np.argsort(codes, kind="stable")
     predicted = None if predictions is None else renumber(predicted_names, predicted_codes)[rows]
-    return Classes(names, np.bincount(codes).tolist(), rows, predicted)
+    return Classes(names, np.bincount(codes).tolist(), rows, predicted, given)
 
 
 def _vector(what: str, given: Any) -> np.ndarray:
@@ -127,7 +137,10 @@ def _distinct(names: list[str]) -> list[str]:
 
 def _encode(what: str, given: Any, n: int, known: list[str] | None) -> tuple[list[str], np.ndarray]:
     """The distinct names among the values, and each row's position among them."""
-    values = _vector(what, given)
+    values = to_host(as_array(given))
+    if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "fiub":
+        values = _strongest(what, values)
+    values = _vector(what, values)
     if len(values) != n:
         raise InputError(f"there are {n} rows of embeddings but {len(values)} {what}")
     distinct, rows, codes = np.unique(values, return_index=True, return_inverse=True)
@@ -140,3 +153,51 @@ def _encode(what: str, given: Any, n: int, known: list[str] | None) -> tuple[lis
                 f"{what} hold {value} in row {row}, but class_names runs from 0 to {len(known) - 1}"
             )
     return [known[value] if value >= 0 else f"({value})" for value in distinct], codes
+
+
+def _strongest(what: str, scores: np.ndarray) -> np.ndarray:
+    """The column of each row's highest score."""
+    best = scores.argmax(axis=1)
+    top = scores[np.arange(len(scores)), best]
+    if np.isnan(top).any():
+        raise InputError(f"{what} hold nan in row {np.isnan(top).argmax()}")
+    if what == "labels" and (bad := (top != 1) | (np.count_nonzero(scores, axis=1) != 1)).any():
+        raise InputError(f"labels have shape {scores.shape}, and row {bad.argmax()} is not one-hot")
+    return best
+
+
+def _check_columns(predictions: np.ndarray, names: list[str], numbered: bool) -> None:
+    """Column i of logits must be class i, or else every accuracy would be quietly wrong."""
+    if predictions.ndim != 2 or (columns := predictions.shape[1]) == 1:
+        return
+    stray = set(names) - set(map(str, range(columns))) if numbered else len(names) != columns
+    if stray:
+        raise InputError(
+            f"predictions of shape {predictions.shape} are taken for logits, and their columns are "
+            f"not classes {names[0]!r} to {names[-1]!r}: give class_names in the columns' order"
+        )
+
+
+def _accuracies(given: Any, names: list[str], known: list[str] | None) -> list[float | None]:
+    """From a mapping by class, or a list by class number. Values above 1 mean percentages."""
+    pairs = (
+        given.items() if hasattr(given, "items") else enumerate(to_host(as_array(given)).ravel())
+    )
+    try:
+        table = {str(key): float(value) for key, value in pairs}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"accuracy must hold a number per class: {error}") from None
+    if known and table.keys().isdisjoint(known):
+        if len(table) == len(known) and "0" not in table:
+            raise InputError("accuracy must name the classes, or number them from 0")
+        table = {name: table.get(str(i), math.nan) for i, name in enumerate(known)}
+    elif not known and not hasattr(given, "items") and not table.keys() >= set(names):
+        raise InputError(f"a list of accuracies is for classes 0 to {len(table) - 1}: name them")
+    values = np.array([table.get(name, math.nan) for name in names])
+    if np.isnan(values).all():
+        raise InputError(f"accuracy names none of the classes, which look like {names[0]!r}")
+    if (bad := (values < 0) | (values > 100)).any():
+        raise InputError(f"class {names[bad.argmax()]!r} has an accuracy of {values[bad][0]}")
+    if np.nanmax(values) > 1:
+        values /= 100
+    return [None if math.isnan(value) else value for value in values.tolist()]

@@ -1,75 +1,18 @@
-"""The table of measures, and the steps that compute them.
-
-A step is the unit of work that is saved. It leaves a `Raw` per cloud, from which its measures are
-read. Settings that only the reading needs, such as τ, therefore change without recomputing.
-"""
+"""The table of measures. docs/measures.md defines each."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
-from pmg_dask.arrays import Array
-from pmg_dask.config import Settings, unknown
+from pmg_dask.config import Settings
+from pmg_dask.geometry import shape
 from pmg_dask.geometry.curvature import local_curvatures
 from pmg_dask.geometry.determinant import local_determinants
 from pmg_dask.geometry.dimension import local_dimensions
-from pmg_dask.geometry.distances import DENSE_UP_TO, TILE
-from pmg_dask.geometry.neighbourhoods import Neighbourhoods
-from pmg_dask.topology.graph import LEVELS
-
-Raw: TypeAlias = dict[str, Any]
-"""Numbers and bytes by name. The key "undefined" or "failed" holds the reason for their absence."""
-
-Reading: TypeAlias = Mapping[str, float | str]
-"""A value per measure, or the reason why it has none."""
-
-HOLES_UP_TO = 30_000
-"""The most points in a class whose exact holes are computed."""
-
-
-def working_bytes(n: int, p: int, holes: bool) -> int:
-    """About the most memory that one cloud needs while it is measured."""
-    side = n + 63 if holes or n <= DENSE_UP_TO else TILE
-    pairs = side**2 * (4 + holes * (LEVELS + 3) / 8) + 16 * min(n, TILE) ** 2
-    return int(16 * n * p + pairs + 2000 * n)
-
-
-@dataclass(frozen=True)
-class Local:
-    """A step that averages over the points' neighbourhoods."""
-
-    neighbours: Callable[[Settings], int]
-    at_points: Callable[[Neighbourhoods, Settings], Array]
-    average: Callable[[np.ndarray, np.ndarray], Raw]  # of those rows, given the k-th distances
-
-
-@dataclass(frozen=True)
-class Step:
-    name: str
-    version: int  # raise it whenever the step's results change, so that saved ones are redone
-    parameters: tuple[str, ...]
-    read: Callable[[Raw, Settings], Reading]
-    local: Local | None = None
-
-    def key(self, settings: Settings) -> str:
-        values = [f"{name}={getattr(settings, name)}" for name in self.parameters]
-        return " ".join([self.name, f"v{self.version}", *values])
-
-    def least_points(self, settings: Settings) -> int:
-        return self.local.neighbours(settings) + 1 if self.local else 4
-
-
-@dataclass(frozen=True)
-class Measure:
-    name: str
-    step: Step
-    meaning: str
-    default: bool = True
+from pmg_dask.steps import Local, Raw, Reading, Step, Subject
+from pmg_dask.topology.homology import h1_bars
 
 
 def _average_dimension(rows: np.ndarray, radii: np.ndarray) -> Raw:
@@ -79,24 +22,88 @@ def _average_dimension(rows: np.ndarray, radii: np.ndarray) -> Raw:
     return dict(zip(["mle", "tle"], rows.mean(axis=1).tolist(), strict=True))
 
 
+DIMENSION = Step(
+    "dimension",
+    version=1,
+    measures={
+        "tle": "Intrinsic dimension, by the tight local estimator",
+        "mle": "Intrinsic dimension, by maximum likelihood",
+    },
+    parameters=("k",),
+    local=Local(
+        lambda s: int(s.k), lambda at, s: local_dimensions(at, int(s.k)), _average_dimension
+    ),
+)
+
+
+def curvature_at_points(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarray]:
+    """Name the rows of `local_curvatures`, and put them in the data's own units."""
+    paper, size, fit, det, m, mean, concavity = rows
+    with np.errstate(all="ignore"):
+        scaled = {"det": det / radii**m, "mean": mean / radii}
+    return {"paper": paper, "size": size, "fit": fit, "concavity": concavity} | scaled
+
+
 def _average_curvature(rows: np.ndarray, radii: np.ndarray) -> Raw:
-    paper, size, fit = rows[:3].mean(axis=1).tolist()
-    return {"paper": paper, "size": size, "fit": fit} | _average_determinant(rows[3:], radii)
+    with np.errstate(all="ignore"):
+        return {name: float(x.mean()) for name, x in curvature_at_points(rows, radii).items()}
+
+
+def _read_curvature(raw: Raw, settings: Settings) -> Reading:
+    smooth = {"gaussian_curvature": "det", "mean_curvature": "mean", "concavity": "concavity"}
+    return {
+        "paper_curvature": raw["paper"],
+        "curvature_fit": raw["fit"],
+        "curvature": raw["size"] * max(0.0, raw["fit"]),
+    } | {
+        k: raw[v] if raw["fit"] >= 0.5 else "curvature_fit is below 0.5" for k, v in smooth.items()
+    }
+
+
+CURVATURE = Step(
+    "curvature",
+    version=1,
+    measures={
+        "paper_curvature": "The paper's curvature index, which reads noise as bending",
+        "curvature": "Bending over a neighbourhood, with noise discounted",
+        "curvature_fit": "How well quadrics fit: 0 for flat noise, 1 for a smooth surface",
+        "gaussian_curvature": "Mean product of the principal curvatures",
+        "mean_curvature": "Mean average of the principal curvatures",
+        "concavity": "Whether the surface bends like a bowl (1) or like a saddle (0)",
+    },
+    parameters=("curvature_k", "tangent_dim"),
+    read=_read_curvature,
+    local=Local(
+        lambda s: s.curvature_k,
+        lambda at, s: local_curvatures(at, s.curvature_k, s.most_tangent_dim, bool(s.tangent_dim)),
+        _average_curvature,
+    ),
+)
 
 
 def _average_determinant(rows: np.ndarray, radii: np.ndarray) -> Raw:
     det, m = rows
     with np.errstate(all="ignore"):
-        return {"det": float(np.mean(det / radii**m))}
+        return {"paper_determinant": float(np.mean(det / radii**m))}
 
 
-def _read_curvature(raw: Raw, settings: Settings) -> Reading:
-    return {
-        "paper_curvature": raw["paper"],
-        "curvature_fit": raw["fit"],
-        "curvature": raw["size"] * max(0.0, raw["fit"]),
-        "gaussian_curvature": raw["det"] if raw["fit"] >= 0.5 else "curvature_fit is below 0.5",
-    }
+DETERMINANT = Step(
+    "determinant",
+    version=1,
+    measures={"paper_determinant": "The paper's curvature estimator, taken literally"},
+    parameters=("curvature_k",),
+    local=Local(
+        lambda s: s.curvature_k,
+        lambda at, s: local_determinants(at, s.curvature_k),
+        _average_determinant,
+    ),
+)
+
+
+def _run_ripser(raw: Raw) -> Raw:
+    done = dict(raw)
+    done["bars"] = h1_bars(done.pop("graph")).astype("<f4").tobytes()
+    return done
 
 
 def bars_of(raw: Raw) -> np.ndarray:
@@ -125,100 +132,86 @@ def _read_holes(raw: Raw, settings: Settings) -> Reading:
     return reading
 
 
-DIMENSION = Step(
-    "dimension",
+DIAGRAM = Step(
+    "diagram",
     version=1,
-    parameters=("k",),
-    read=lambda raw, _: raw,
-    local=Local(lambda s: s.k, lambda at, s: local_dimensions(at, s.k), _average_dimension),
+    measures={
+        prefix + name: meaning.format(bars)
+        for prefix, bars in {
+            "": "H1 bars longer than tau × diameter",
+            "fine_": "H1 bars longer than fine_tau × diameter, small sampling loops included",
+        }.items()
+        for name, meaning in {
+            "holes": "Number of {}",
+            "total_persistence": "Total length of {}",
+            "mean_persistence": "Mean length of {}",
+            "persistence_density": "Total length, over the range that they span, of {}",
+        }.items()
+    },
+    read=_read_holes,
+    least=4,
+    graph=True,
+    finish=_run_ripser,
 )
-CURVATURE = Step(
-    "curvature",
+
+BETWEEN_CLASSES = {
+    "nearest_mean_distance": "Baseline: distance to the nearest other class's mean",
+    "cdnv": "Baseline: class-distance-normalised variance, averaged over the other classes",
+}
+"""These need the means of all a run's classes, so they are worked out as results are gathered."""
+
+MOMENTS = Step(
+    "moments",
     version=1,
-    parameters=("curvature_k", "tangent_dim"),
-    read=_read_curvature,
-    local=Local(
-        lambda s: s.curvature_k,
-        lambda at, s: local_curvatures(at, s.curvature_k, s.most_tangent_dim, bool(s.tangent_dim)),
-        _average_curvature,
-    ),
+    measures={
+        "variance": "Baseline: total variance within the class",
+        "participation_ratio": "Baseline: dimension from the covariance spectrum",
+        **BETWEEN_CLASSES,
+    },
+    moments=True,
 )
-DETERMINANT = Step(
-    "determinant",
+BASELINES = tuple(MOMENTS.measures)
+
+
+def _volume(x: np.ndarray, subject: Subject, settings: Settings) -> Raw:
+    volume = shape.volume(x)
+    return {"volume": volume, "density": len(x) / volume if volume else "the volume is 0"}
+
+
+def _nonconvexity(x: np.ndarray, subject: Subject, settings: Settings) -> Raw:
+    return {"nonconvexity": shape.nonconvexity(x, np.random.default_rng(settings.random_seed))}
+
+
+VOLUME = Step(
+    "volume",
     version=1,
-    parameters=("curvature_k",),
-    read=lambda raw, _: {"paper_determinant": raw["det"]},
-    local=Local(
-        lambda s: s.curvature_k,
-        lambda at, s: local_determinants(at, s.curvature_k),
-        _average_determinant,
-    ),
+    measures={"volume": "Log-volume of the cloud, in bits", "density": "Samples per volume"},
+    of_cloud=_volume,
 )
-DIAGRAM = Step("diagram", version=1, parameters=(), read=_read_holes)
-
-_HOLES = {
-    "holes": "Number of {}",
-    "total_persistence": "Total length of {}",
-    "mean_persistence": "Mean length of {}",
-    "persistence_density": "Total length of {}, over the range of scales that they span",
-}
-_BARS = {
-    "": "H1 bars longer than tau × diameter",
-    "fine_": "H1 bars longer than fine_tau × diameter, small sampling loops included",
-}
-MEASURES = {
-    measure.name: measure
-    for measure in [
-        Measure("tle", DIMENSION, "Intrinsic dimension, by the tight local estimator"),
-        Measure("mle", DIMENSION, "Intrinsic dimension, by maximum likelihood"),
-        Measure("paper_curvature", CURVATURE, "The paper's index, which reads noise as bending"),
-        Measure("curvature", CURVATURE, "Bending over a neighbourhood, with noise discounted"),
-        Measure("curvature_fit", CURVATURE, "How well quadrics fit: 0 if flat, 1 if smooth"),
-        Measure("gaussian_curvature", CURVATURE, "Mean determinant of the fitted quadrics"),
-        Measure("paper_determinant", DETERMINANT, "The paper's literal estimator", default=False),
-        *(
-            Measure(prefix + name, DIAGRAM, meaning.format(bars))
-            for prefix, bars in _BARS.items()
-            for name, meaning in _HOLES.items()
-        ),
-    ]
-}
-STEPS = {measure.step.name: measure.step for measure in MEASURES.values()}
+CONVEXITY = Step(
+    "convexity",
+    version=1,
+    measures={"nonconvexity": "Share of chords that leave the cloud, in random projections"},
+    parameters=("random_seed",),
+    least=20,
+    of_cloud=_nonconvexity,
+)
 
 
-def chosen(settings: Settings) -> dict[str, list[str]]:
-    """The names of the measures that the settings ask for, by step."""
-    steps: dict[str, list[str]] = {}
-    for name in settings.measures or [m.name for m in MEASURES.values() if m.default]:
-        if name not in MEASURES:
-            raise unknown("measure", name, MEASURES)
-        steps.setdefault(MEASURES[name].step.name, []).append(name)
-    return steps
+def _of_null_cloud(step: Step) -> Step:
+    def read(raw: Raw, settings: Settings) -> Reading:
+        return {f"null_{name}": value for name, value in step.read(raw, settings).items()}
+
+    meaning = "{} of a Gaussian with the class's covariance"
+    measures = {f"null_{name}": meaning.format(name) for name in step.measures}
+    return replace(step, name=f"null_{step.name}", measures=measures, read=read, null=True)
 
 
-@dataclass
-class Summary:
-    status: str  # done, undefined or failed
-    values: dict[str, float] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    duplicates: float = math.nan
-
-
-def summarise(step: str, draws: Sequence[Raw], names: Sequence[str], settings: Settings) -> Summary:
-    """Average each measure over those draws of a class in which it is defined."""
-    for raw in draws:
-        if "failed" in raw:
-            return Summary("failed", reasons=dict.fromkeys(names, raw["failed"]))
-    readings = [STEPS[step].read(raw, settings) for raw in draws if "undefined" not in raw]
-    summary = Summary("done" if readings else "undefined")
-    summary.duplicates = sum(raw["duplicates"] for raw in draws) / len(draws)
-    for name in names:
-        found = [reading[name] for reading in readings] or [draws[0]["undefined"]]
-        numbers = [value for value in found if not isinstance(value, str)]
-        if not numbers:
-            summary.reasons[name] = str(found[0])
-        elif math.isfinite(total := sum(numbers)):
-            summary.values[name] = total / len(numbers)
-        else:
-            summary.reasons[name] = "the value is beyond the range of float64"
-    return summary
+STEPS = [DIMENSION, CURVATURE, DETERMINANT, DIAGRAM, MOMENTS, VOLUME, CONVEXITY]
+STEPS += map(_of_null_cloud, [DIMENSION, CURVATURE, DIAGRAM])
+DEFAULTS = tuple(
+    name
+    for step in (DIMENSION, CURVATURE, DIAGRAM, MOMENTS)
+    for name in step.measures
+    if name not in ("mean_curvature", "concavity")
+)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import xarray as xr
 
-from pmg_dask import tasks
-from pmg_dask.arrays import device_name, namespace, on_gpu
-from pmg_dask.cells import cells_of, check_sizes
+from pmg_dask import sensitivity, tasks
+from pmg_dask.arrays import Array, device_name, namespace, on_gpu
+from pmg_dask.cells import Plan
 from pmg_dask.config import Settings
 from pmg_dask.inputs import as_embeddings, group_rows
+from pmg_dask.recipe import Measures, make_recipe, name_measures
 from pmg_dask.runs import Run, place
 from pmg_dask.table import Table
+from pmg_dask.tuning import representatives, resolve_k
 
 _BATCH_VALUES = 2**25
 
@@ -24,7 +25,8 @@ def analyze(
     predictions: Any = None,
     *,
     class_names: Any = None,
-    measures: str | Iterable[str] | None = None,
+    accuracy: Any = None,
+    measures: Measures = None,
     model: str = "model",
     seed: int | str = 0,
     split: str | None = None,
@@ -32,22 +34,35 @@ def analyze(
 ) -> xr.Dataset:
     """The Dataset that a sweep of this one run would give, computed where the embeddings are.
 
-    `model`, `seed` and `split` only name the run, so that several can be merged. `settings` are
-    those of docs/settings.md.
+    `predictions` may be logits. `accuracy` maps each class to its held-out accuracy, in their
+    place. `model`, `seed` and `split` name the run. `settings` are those of docs/settings.md.
     """
-    parsed = Settings.parse(settings | {"measures": measures})
+    names, own = name_measures(measures)
+    parsed = Settings.parse(settings | {"measures": names})
     x = as_embeddings(embeddings)
-    classes = group_rows(len(x), labels, predictions, class_names)
-    runs = [Run.of(place({"model": model, "seed": seed, "split": split}), x, classes)]
-    cells = cells_of(runs, parsed)
-    check_sizes(runs, cells, parsed)
-    table = Table(runs, cells, parsed)
-    works = [tasks.Work(cell, steps, x.shape[1]) for cell, steps in table.missing()]
-    rows = namespace(x).asarray(classes.rows)
-    step = max(1, _BATCH_VALUES // (x.shape[1] * max(classes.sizes)))
+    xp = namespace(x)
+    classes = group_rows(len(x), labels, predictions, class_names, accuracy)
+    members = classes.members()
+    typical = representatives(members, classes.sizes)
+    parsed = resolve_k(parsed, lambda: [x[xp.asarray(rows)] for rows in typical])
+    axes = place({"model": model, "seed": seed, "split": split})
+    run = Run.of(axes, (x[xp.asarray(rows)] for rows in members), classes)
+    plan = Plan([run], make_recipe(parsed, own))
+    variants = sensitivity.variants(plan)
+    for each in plan, *variants.values():
+        each.check_sizes()
+    order = xp.asarray(classes.rows)
+    others = {name: _compute(each, x, order) for name, each in variants.items()}
+    return sensitivity.attach(_compute(plan, x, order), others)
+
+
+def _compute(plan: Plan, x: Array, order: Array) -> xr.Dataset:
+    table = Table(plan)
+    works = table.missing()
+    step = max(1, _BATCH_VALUES // (x.shape[1] * max(plan.runs[0].sizes)))
     for start in range(0, len(works), step):
         batch = works[start : start + step]
-        clouds = [x[rows[cell.start : cell.start + cell.n_samples]] for cell, *_ in batch]
-        records = tasks.ripser(tasks.geometry(clouds, batch, parsed, on_gpu(x)))
-        table.add(records, device_name(on_gpu(x)))
+        clouds = [x[order[cell.start : cell.start + cell.n_samples]] for cell, *_ in batch]
+        records = tasks.geometry(clouds, batch, plan.recipe, on_gpu(x))
+        table.add(tasks.ripser(records, plan.recipe), device_name(on_gpu(x)))
     return table.dataset()

@@ -6,21 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pmg_dask.cells import Cell, name_of
-from pmg_dask.config import unknown
+from pmg_dask.arrays import Array
+from pmg_dask.cells import Plan, name_of
+from pmg_dask.compute import working_bytes
+from pmg_dask.config import Settings, unknown
 from pmg_dask.errors import InputError, StoreError
-from pmg_dask.measures import DIAGRAM, working_bytes
-from pmg_dask.results import Plan
-from pmg_dask.runs import AXES, Run
-from pmg_dask.store import Store, embeddings_path, landmark
+from pmg_dask.measures import DIAGRAM
+from pmg_dask.recipe import Recipe, make_recipe
+from pmg_dask.runs import AXES, embeddings_path, run_path
+from pmg_dask.steps import Step
+from pmg_dask.store import Store
 from pmg_dask.sweepfile import SweepSettings
 from pmg_dask.tasks import Work
+from pmg_dask.tuning import representatives, resolve_k
 
 WORKER_BYTES = 350 * 2**20
 """What a worker takes before it holds any data."""
 
 
-def make_plan(store: Store, settings: SweepSettings) -> Plan:
+def make_plan(store: Store, settings: SweepSettings, own: Sequence[Step]) -> Plan:
     runs = store.runs()
     if not runs:
         raise StoreError(f"{store.url} holds no complete run: `pmg import` adds one")
@@ -34,7 +38,15 @@ def make_plan(store: Store, settings: SweepSettings) -> Plan:
         selected = [run for run in selected if not set(labels).isdisjoint(run.labels)]
     if not selected:
         raise InputError("no run of the store passes all the filters at once")
-    return Plan(selected, settings.of_measures(), labels)
+
+    def typical() -> list[Array]:
+        everything = Plan(selected, Recipe(Settings(sample_size="all"))).cells
+        return [
+            store.read(embeddings_path(selected[c.run]), [(c.start, c.n_samples, c.digest)])[0]
+            for c in representatives(everything, [cell.n_samples for cell in everything])
+        ]
+
+    return Plan(selected, make_recipe(resolve_k(settings.of_measures(), typical), own), labels)
 
 
 def _check_known(kind: str, wanted: Sequence[str], present: Sequence[str]) -> None:
@@ -46,22 +58,26 @@ def _check_known(kind: str, wanted: Sequence[str], present: Sequence[str]) -> No
             raise unknown(kind, name, known)
 
 
+def _has_holes(work: Work) -> bool:
+    return any(step.endswith(DIAGRAM.name) for step in work.steps)
+
+
 def seconds(work: Work) -> float:
     """Roughly how long one CPU core takes."""
     n = work.cell.size
-    holes = DIAGRAM.name in work.steps
-    per_pair = 4e-11 * work.width + 4e-9 + holes * 2e-8
-    return work.cell.draws * (n * n * per_pair + n * (1.5e-5 + 4e-9 * work.width) + 1e-4)
+    holes = _has_holes(work)
+    per_pair = 4e-11 * work.source.width + 4e-9 + holes * 2e-8
+    return work.cell.draws * (n * n * per_pair + n * (1.5e-5 + 4e-9 * work.source.width) + 1e-4)
 
 
 def input_bytes(work: Work) -> int:
-    return 4 * work.cell.n_samples * work.width
+    return 4 * work.cell.n_samples * work.source.width
 
 
 def peak_bytes(work: Work) -> int:
-    holes = DIAGRAM.name in work.steps
+    holes = _has_holes(work)
     drawing = 2 * input_bytes(work) * (work.cell.size < work.cell.n_samples)
-    return input_bytes(work) + drawing + working_bytes(work.cell.size, work.width, holes)
+    return input_bytes(work) + drawing + working_bytes(work.cell.size, work.source.width, holes)
 
 
 @dataclass(frozen=True)
@@ -89,30 +105,20 @@ class Backlog:
     """The work that a sweep still has to do, in the store's order."""
 
     store: str
-    runs: Sequence[Run]
     works: Sequence[Work]
-
-    @classmethod
-    def of(
-        cls, store: str, runs: Sequence[Run], missing: Sequence[tuple[Cell, tuple[str, ...]]]
-    ) -> Backlog:
-        paths = [embeddings_path(run) for run in runs]
-        works = [
-            Work(cell, steps, runs[cell.run].width, paths[cell.run]) for cell, steps in missing
-        ]
-        return cls(store, runs, works)
 
     @cached_property
     def demand(self) -> Demand:
         if not self.works:
             return Demand(self.store)
         largest = max(self.works, key=peak_bytes)
+        name = name_of(largest.cell, largest.source.axes)
         return Demand(
             self.store,
             tasks=len(self.works),
             seconds=sum(map(seconds, self.works)),
             worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / 0.8),  # Dask pauses at 80%
-            largest=f"{name_of(largest.cell, self.runs)}, with {largest.cell.size:,} points,",
+            largest=f"{name}, with {largest.cell.size:,} points,",
             remedy="take seeded subsamples with --sample-size",
-            landmark=landmark(self.runs[largest.cell.run]),
+            landmark=f"{run_path(largest.source.axes)}/zarr.json",
         )

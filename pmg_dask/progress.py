@@ -70,8 +70,8 @@ class Monitor:
         np.add.at(counts, (self._of_run, table.statuses()), 1)
         groups = list(analysis.groups(table.dataset())) if finished else []
         correlations = {
-            name: [_so_far(group.pairs[name]) for group in groups]
-            for name in (groups[0].pairs if groups else ())
+            name: [_so_far(group.pairs(name)) for group in groups]
+            for name in (groups[0].values if groups else ())
         }
         return pages.render(
             "sweep.html",
@@ -90,4 +90,4 @@ class Monitor:
 
 
 def _so_far(pairs: analysis.Pairs) -> str:
-    return "–" if pairs.obstacle() else f"{pairs.pearson():+.2f} ({len(pairs.labels)})"
+    return "–" if pairs.obstacle() else f"{pairs.pearson():+.2f} ({len(pairs.classes)})"

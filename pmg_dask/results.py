@@ -6,9 +6,9 @@ docs/formats.md describes its layout.
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,15 @@ import pandas as pd
 import xarray as xr
 import xxhash
 
-from pmg_dask.cells import Cell, cells_of
+from pmg_dask.cells import Plan
 from pmg_dask.config import Settings
 from pmg_dask.errors import StoreError
 from pmg_dask.files import Folder, Location
-from pmg_dask.measures import DIAGRAM, STEPS, bars_of, chosen
+from pmg_dask.measures import DIAGRAM, bars_of
+from pmg_dask.recipe import Recipe
 from pmg_dask.runs import Run
-from pmg_dask.table import Table, coordinates
+from pmg_dask.steps import Raw, Step
+from pmg_dask.table import Table, coordinates, positions
 from pmg_dask.tasks import Record
 
 FORMAT = 1
@@ -34,28 +36,36 @@ _PACKS = "cells"
 _MARKERS = (".zgroup", ".zmetadata")  # without them, the folder is no Zarr group
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What a sweep covers."""
+def _encode(plan: Plan) -> bytes:
+    """Enough to find the plan's records again, even without the code of the user's own measures."""
+    recipe = plan.recipe
+    own = [
+        {name: getattr(step, name) for name in ("name", "version", "measures", "whole")}
+        | {"run_keys": plan.run_keys[step.name] if step.run_key else None}
+        for step in recipe.own
+        if step.name in recipe.steps
+    ]
+    content = {
+        "format": FORMAT,
+        "settings": recipe.settings.model_dump(),
+        "steps": list(recipe.keys.values()),
+        "own": own,
+        "classes": plan.classes,
+        "runs": [vars(run) for run in plan.runs],
+    }
+    return json.dumps(content).encode()
 
-    runs: Sequence[Run]
-    settings: Settings
-    classes: Sequence[str] | None = None
 
-    def cells(self) -> list[Cell]:
-        cells = cells_of(self.runs, self.settings)
-        wanted = set(self.classes or ())
-        return [cell for cell in cells if cell.label in wanted] if wanted else cells
+def _decode(content: dict[str, Any]) -> Plan:
+    runs = [Run(**run) for run in content["runs"]]
+    places = [run.axes for run in runs]
 
-    def encode(self) -> bytes:
-        plan = {
-            "format": FORMAT,
-            "settings": self.settings.model_dump(),
-            "steps": [STEPS[name].key(self.settings) for name in chosen(self.settings)],
-            "classes": self.classes,
-            "runs": [vars(run) for run in self.runs],
-        }
-        return json.dumps(plan).encode()
+    def stand_in(run_keys: list[str] | None, **fields: Any) -> Step:
+        lookup = run_keys and (lambda axes: run_keys[places.index(axes)])
+        return Step(**fields, run_key=lookup or None)
+
+    own = [stand_in(**fields) for fields in content["own"]]
+    return Plan(runs, Recipe(Settings.parse(content["settings"]), own), content["classes"])
 
 
 class Results:
@@ -88,11 +98,12 @@ class Results:
         """Withdraw the Dataset, which is about to be out of date. Records all stay."""
         for marker in reversed(_MARKERS):
             self.folder.remove(marker)
-        self.folder.write(_PLAN, plan.encode())
+        self.folder.write(_PLAN, _encode(plan))
 
     def save(self, records: Sequence[Record], device: str) -> None:
         data = msgpack.packb({"device": device, "records": records})
-        self.folder.write(f"{_PACKS}/{xxhash.xxh3_128_hexdigest(data)}.msgpack", data)
+        # Reading in the order of writing brings a run's classes together, which saves memory.
+        self.folder.write(f"{_PACKS}/{time.time_ns():020}{_ending(data)}", data)
 
     def publish(self, dataset: xr.Dataset) -> None:
         """Write the Dataset as this folder's Zarr group, the files that make it one last."""
@@ -107,46 +118,53 @@ class Results:
 
     def finished(self, plan: Plan) -> xr.Dataset | None:
         """The Dataset, if it is that of `plan` and nothing is left to do."""
-        if self.folder.read(_PLAN) != plan.encode() or (dataset := self._published()) is None:
+        if self.folder.read(_PLAN) != _encode(plan) or (dataset := self._published()) is None:
             return None
         return None if dataset.status.isin(["failed", "pending"]).any() else dataset
 
-    def table(self, plan: Plan) -> Table:
-        table = Table(plan.runs, plan.cells(), plan.settings)
+    def tables(self, plans: Sequence[Plan]) -> list[Table]:
+        tables = [Table(plan) for plan in plans]
         for records, device in self._packs():
-            table.add(records, device)
-        return table
+            for table in tables:
+                table.add(records, device)
+        return tables
 
     def dataset(self) -> xr.Dataset:
-        plan = self._plan()
+        plan = self.plan()
         published = self._published()
-        return self.table(plan).dataset() if published is None else published
+        return self.tables([plan])[0].dataset() if published is None else published
 
-    def diagrams(self) -> pd.DataFrame:
-        plan = self._plan()
-        cells = plan.cells()
-        wanted, step_key = {cell.key for cell in cells}, DIAGRAM.key(plan.settings)
-        found = {
-            key: draws
-            for records, _ in self._packs()
-            for key, step, draws in records
-            if step == step_key and key in wanted and not any("failed" in raw for raw in draws)
-        }
+    def raws(self, plan: Plan, step: Step) -> Iterator[tuple[int, list[Raw]]]:
+        """What a step saved for each cell, by position in `plan.cells`, in any order."""
+        wanted = positions(plan.keys(step))
+        for records, _ in self._packs():
+            for key, step_key, draws in records:
+                if step_key == plan.recipe.keys[step.name] and all(
+                    "failed" not in x for x in draws
+                ):
+                    yield from ((row, draws) for row in wanted.pop(key, ()))
+
+    def diagrams(self, longest: int | None = None) -> pd.DataFrame:
+        """Every bar, or the `longest` of each cell's first draw."""
+        plan = self.plan()
+        found = self.raws(plan, DIAGRAM) if DIAGRAM.name in plan.recipe.steps else ()
         entries = [
-            (row, number, bars_of(raw), raw["diameter"])
-            for row, cell in enumerate(cells)
-            for number, raw in enumerate(found.get(cell.key, []))
+            (row, number, bars_of(raw)[:longest].copy(), raw["diameter"])
+            for row, draws in found
+            for number, raw in enumerate(draws[: 1 if longest else None])
             if "bars" in raw
         ]
+        entries.sort(key=lambda entry: entry[:2])
         rows, numbers, bars, diameters = zip(*entries, strict=True) if entries else [()] * 4
         counts = np.array([len(each) for each in bars], int)
         of_bar = np.repeat(np.array(rows, int), counts)
         births, deaths = np.concatenate([np.empty((0, 2)), *bars]).T
+        axes = {
+            axis: pd.Categorical.from_codes(at[of_bar], values)
+            for axis, (values, at) in coordinates(plan).items()
+        }
         return pd.DataFrame(
-            {
-                axis: values[at[of_bar]]
-                for axis, (values, at) in coordinates(plan.runs, cells).items()
-            }
+            axes
             | {"draw": np.repeat(numbers, counts), "birth": births, "death": deaths}
             | {"diameter": np.repeat(diameters, counts)}
         )
@@ -162,11 +180,10 @@ class Results:
             raise StoreError(f"{self.url} has format {plan['format']}: upgrade pmg-dask to use it")
         return plan
 
-    def _plan(self) -> Plan:
-        if not (plan := self._stored_plan()):
+    def plan(self) -> Plan:
+        if not (content := self._stored_plan()):
             raise StoreError(f"there are no results at {self.url}: `pmg run` makes them")
-        runs = [Run(**run) for run in plan["runs"]]
-        return Plan(runs, Settings.parse(plan["settings"]), plan["classes"])
+        return _decode(content)
 
     def _published(self) -> xr.Dataset | None:
         if self.folder.read(_MARKERS[-1]) is None:
@@ -177,12 +194,16 @@ class Results:
         return dataset
 
     def _packs(self) -> Iterator[tuple[list[Record], str]]:
-        """A file's name is its digest. A damaged one is passed over, so its cells are redone."""
+        """A file's name ends in its digest. The cells of a damaged one are done again."""
         for name in self.folder.names(_PACKS):
             data = self.folder.read(f"{_PACKS}/{name}") if name.endswith(".msgpack") else None
-            if data and name.startswith(xxhash.xxh3_128_hexdigest(data)):
+            if data and name.endswith(_ending(data)):
                 pack = msgpack.unpackb(data)
                 yield pack["records"], pack["device"]
+
+
+def _ending(data: bytes) -> str:
+    return f"-{xxhash.xxh3_64_hexdigest(data)}.msgpack"
 
 
 def open_results(out: Location) -> xr.Dataset:

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import xxhash
 
-from pmg_dask.arrays import Array, namespace, to_host
+from pmg_dask.arrays import Array, to_host
 from pmg_dask.config import unknown
 from pmg_dask.inputs import Classes
 
 AXES = ("dataset", "model", "seed", "split", "layer", "epoch")
+
+
+ABOUT_CELLS = {
+    "accuracy": "Share of the class's samples that were predicted correctly",
+    "n_samples": "Points in the class",
+    "n_measured": "Points in each sample that was measured",
+    "duplicates": "Points of such a sample that were merged with another",
+    "comparable": "Whether the class is large enough to enter correlations",
+    "held_out": "Whether the accuracy is on samples that the model was not trained on",
+    "status": "done, undefined, failed or pending; empty where the run lacks the class",
+    "reason": "Why values are missing",
+}
+"""The variables that results hold beside the measures."""
 
 
 def place(given: Mapping[str, Any]) -> dict[str, str]:
@@ -45,14 +61,30 @@ class Run:
     sizes: list[int]
     accuracies: list[float | None]
     digests: list[str]
-    digest: str  # of the embeddings, labels and predictions together
+    digest: str  # of the embeddings, labels, predictions and accuracies together
+    held_out: bool  # false for accuracies on a training split
 
     @classmethod
-    def of(cls, axes: dict[str, str], embeddings: Array, classes: Classes) -> Self:
-        xp = namespace(embeddings)
-        digests = [digest(to_host(embeddings[xp.asarray(rows)])) for rows in classes.members()]
+    def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:
+        digests, width = [], 0
+        for cloud in clouds:
+            digests.append(digest(to_host(cloud)))
+            width = cloud.shape[1]
         predicted = None if classes.predictions is None else digest(classes.predictions)
-        whole = xxhash.xxh3_128_hexdigest(repr((digests, classes.names, predicted)).encode())
+        parts = digests, classes.names, predicted, classes.given_accuracies
+        whole = xxhash.xxh3_128_hexdigest(repr(parts).encode())
+        training = re.search("(?<![a-z])train", axes.get("split", "").lower())
+        held_out = classes.given_accuracies is not None or not training
         labels = classes.names[: len(digests)]
-        width = embeddings.shape[1]
-        return cls(axes, width, labels, classes.sizes, classes.accuracies(), digests, whole)
+        accuracies = classes.accuracies()
+        return cls(axes, width, labels, classes.sizes, accuracies, digests, whole, held_out)
+
+
+def run_path(axes: Mapping[str, str]) -> str:
+    """Where a store keeps a run: a name that is safe on any file system, whatever the axes hold."""
+    readable = re.sub("[^A-Za-z0-9]+", "-", "-".join(axes.values()))[:80].strip("-")
+    return f"runs/{readable}-{hashlib.sha256(json.dumps(axes).encode()).hexdigest()[:12]}"
+
+
+def embeddings_path(run: Run) -> str:
+    return f"{run_path(run.axes)}/{run.digest}/embeddings"

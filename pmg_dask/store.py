@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,26 +15,11 @@ import zarr
 from pmg_dask.errors import InputError, StoreError
 from pmg_dask.files import Folder, Location
 from pmg_dask.inputs import Classes
-from pmg_dask.runs import Run, describe, digest
+from pmg_dask.runs import Run, describe, digest, embeddings_path, run_path
 
 FORMAT = 1
 _CHUNK_BYTES = 2**21
 _CHUNKS_PER_WRITE = 32
-
-
-def _run_path(axes: dict[str, str]) -> str:
-    """A name that is safe on any file system, whatever the axes hold."""
-    readable = re.sub("[^A-Za-z0-9]+", "-", "-".join(axes.values()))[:80].strip("-")
-    return f"runs/{readable}-{hashlib.sha256(json.dumps(axes).encode()).hexdigest()[:12]}"
-
-
-def embeddings_path(run: Run) -> str:
-    return f"{_run_path(run.axes)}/{run.digest}/embeddings"
-
-
-def landmark(run: Run) -> str:
-    """A file that only a store with this run has."""
-    return f"{_run_path(run.axes)}/zarr.json"
 
 
 class Store:
@@ -63,7 +46,7 @@ class Store:
             attributes = {"pmg": {"kind": "embeddings", "format": FORMAT}}
             root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
             self.folder.write("zarr.json", json.dumps(root).encode())
-        group = self._open("r+").require_group(_run_path(run.axes))
+        group = self._open("r+").require_group(run_path(run.axes))
         old = _described(group)
         same = old is not None and old.digest == run.digest
         if same and self._is_intact(run):
@@ -88,7 +71,7 @@ class Store:
         arrays.attrs["class_names"] = classes.names
         group.attrs["run"] = asdict(run)
         if old and not same:
-            self.folder.remove(f"{_run_path(run.axes)}/{old.digest}")
+            self.folder.remove(f"{run_path(run.axes)}/{old.digest}")
         return True
 
     def read(self, path: str, classes: Sequence[tuple[int, int, str]]) -> list[np.ndarray]:

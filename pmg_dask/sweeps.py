@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 from rich.console import Console
 
-from pmg_dask import text
-from pmg_dask.cells import check_sizes
+from pmg_dask import sensitivity, text
+from pmg_dask.cells import Plan
 from pmg_dask.files import Folder, Location
-from pmg_dask.measures import chosen
 from pmg_dask.planning import Backlog, make_plan
 from pmg_dask.progress import Monitor
-from pmg_dask.results import Plan, Results
+from pmg_dask.recipe import Measures, name_measures
+from pmg_dask.results import Results
+from pmg_dask.steps import Step
 from pmg_dask.store import Store
 from pmg_dask.sweepfile import SweepSettings
 from pmg_dask.table import Table
@@ -34,7 +35,7 @@ def sweep(
     client: Client | None = None,
     *,
     config: str | os.PathLike[str] | None = None,
-    measures: str | Iterable[str] | None = None,
+    measures: Measures = None,
     progress: bool = True,
     **settings: Any,
 ) -> xr.Dataset:
@@ -45,8 +46,9 @@ def sweep(
     keyword `settings` go on top of it (docs/settings.md). A cell that fails does not raise: its
     `status` and `reason` say what happened.
     """
-    parsed = SweepSettings.load(config, settings | {"measures": measures})
-    return run(store, out, parsed, client, progress)
+    names, own = name_measures(measures)
+    parsed = SweepSettings.load(config, settings | {"measures": names})
+    return run(store, out, parsed, client, progress, own)
 
 
 def run(
@@ -55,38 +57,47 @@ def run(
     settings: SweepSettings,
     client: Client | None = None,
     progress: bool = True,
+    own: Sequence[Step] = (),
 ) -> xr.Dataset:
+    """`own` holds the steps of those measures in the settings that are not built in."""
     console = Console(
         stderr=True, quiet=not progress, markup=False, highlight=False, soft_wrap=True
     )
     results = Results(out)
-    plan = _plan(store, settings)
+    plan = make_plan(Store(store), settings, own)
     if not client:
         _check_request(settings)
     results.check()
     if (dataset := results.finished(plan)) is not None:
         console.print(f"All {int((dataset.n_samples > 0).sum()):,} cells are already done.")
         return dataset
-    with results.claim():
-        table, backlog = _outstanding(store, results, plan)
-        if not backlog.works:
-            results.begin(plan)
-        else:
-            with _cluster(settings, backlog, client) as cluster:
-                results.begin(plan)
-                _compute(cluster, backlog, table, results, console)
-        dataset = table.dataset()
+    variants = sensitivity.variants(plan)
+    with results.claim(), ExitStack() as stack:
+        tables = _outstanding(results, [plan, *variants.values()])
+        url = Store(store).url
+        everything = Backlog(url, [work for table in tables for work in table.missing()])
+        if everything.works:
+            cluster = stack.enter_context(_cluster(settings, everything, client))
+        results.begin(plan)
+        for table in tables:
+            # What an earlier table computes, a later one may no longer lack.
+            backlog = everything if len(tables) == 1 else Backlog(url, table.missing())
+            if backlog.works:
+                _compute(cluster, backlog, table, tables, results, console)
+        stack.close()
+        dataset, *others = (table.dataset() for table in tables)
+        dataset = sensitivity.attach(dataset, dict(zip(variants, others, strict=True)))
         results.publish(dataset)
     return dataset
 
 
 def preview(
-    store: Location, out: Location, settings: SweepSettings, submit: bool
+    store: Location, out: Location, settings: SweepSettings, submit: bool, own: Sequence[Step] = ()
 ) -> tuple[str, str]:
     """What a sweep would do, and the job scripts or manifests that would start it."""
     from pmg_dask.runtime import choose
 
-    table, backlog = _survey(store, out, settings, submit)
+    table, backlog = _survey(store, out, settings, submit, own)
     where, scripts = choose.preview(settings, backlog.demand, Results(out).url, submit)
     unseen = f"The store is not on this machine. The sweep would run on {where}."
     return text.plan(table, backlog, where) if table else unseen, scripts
@@ -101,7 +112,7 @@ def submit(store: Location, out: Location, settings: SweepSettings) -> str:
 
 
 def _survey(
-    store: Location, out: Location, settings: SweepSettings, submit: bool
+    store: Location, out: Location, settings: SweepSettings, submit: bool, own: Sequence[Step] = ()
 ) -> tuple[Table | None, Backlog]:
     """What is left to do, unless the store is on a volume that only pods can see."""
     from pmg_dask.runtime import kubernetes
@@ -109,23 +120,20 @@ def _survey(
     folder = Folder(store)
     in_pods = submit and settings.cluster == "kubernetes"
     if in_pods and kubernetes.in_volume(settings, folder.url) and folder.is_blank():
-        chosen(settings)
-        return None, Backlog(folder.url, [], [])
+        return None, Backlog(folder.url, [])
     results = Results(out)
     results.check()
-    return _outstanding(store, results, _plan(store, settings))
+    (table,) = _outstanding(results, [make_plan(Store(store), settings, own)])
+    return table, Backlog(folder.url, table.missing())
 
 
-def _plan(store: Location, settings: SweepSettings) -> Plan:
-    chosen(settings)  # a misspelt measure is refused before anything is read
-    return make_plan(Store(store), settings)
-
-
-def _outstanding(store: Location, results: Results, plan: Plan) -> tuple[Table, Backlog]:
-    table = results.table(plan)
-    check_sizes(plan.runs, table.cells, plan.settings)
-    table.forget_failures()
-    return table, Backlog.of(Store(store).url, plan.runs, table.missing())
+def _outstanding(results: Results, plans: Sequence[Plan]) -> list[Table]:
+    for plan in plans:
+        plan.check_sizes()
+    tables = results.tables(plans)
+    for table in tables:
+        table.forget_failures()
+    return tables
 
 
 def _check_request(settings: SweepSettings) -> None:
@@ -147,14 +155,19 @@ def _cluster(
 
 
 def _compute(
-    cluster: Cluster, backlog: Backlog, table: Table, results: Results, console: Console
+    cluster: Cluster,
+    backlog: Backlog,
+    table: Table,
+    tables: Sequence[Table],
+    results: Results,
+    console: Console,
 ) -> None:
     from pmg_dask.runtime import dashboard
     from pmg_dask.runtime.driver import Driver
 
     counts = f"{len(backlog.works):,} of {len(table.cells):,} cells"
     console.print(f"Computing {counts} on {cluster.description}.")
-    driver = Driver(cluster, backlog, table.settings)
+    driver = Driver(cluster, backlog, table.plan.recipe)
     dashboard.install(cluster.client)
     for line in dashboard.directions(cluster.dashboard):
         console.print(line)
@@ -164,7 +177,8 @@ def _compute(
             for arrived in arrivals:
                 for device, records in arrived.items():
                     results.save(records, device)
-                    table.add(records, device)
+                    for each in tables:
+                        each.add(records, device)
                 update()
     except KeyboardInterrupt:
         console.print("Stopped. Finished cells are saved: run it again to do the rest.")

@@ -11,119 +11,143 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pmg_dask.cells import Cell
-from pmg_dask.config import Settings
+from pmg_dask.cells import Plan
+from pmg_dask.geometry.moments import between_classes
 from pmg_dask.inputs import natural_order
-from pmg_dask.measures import MEASURES, STEPS, chosen, summarise
-from pmg_dask.runs import AXES, Run, describe
-from pmg_dask.tasks import Record
+from pmg_dask.measures import BETWEEN_CLASSES
+from pmg_dask.runs import ABOUT_CELLS, AXES, describe, embeddings_path
+from pmg_dask.steps import Raw, summarise
+from pmg_dask.tasks import Record, Source, Work
 
 STATUSES = ("done", "undefined", "pending", "failed")
 """A cell has the last of these that any of its steps has."""
 
 _UNDEFINED, _PENDING = STATUSES.index("undefined"), STATUSES.index("pending")
-ABOUT_CELLS = {
-    "accuracy": "Share of the class's samples that were predicted correctly",
-    "n_samples": "Points in the class",
-    "n_measured": "Points in each sample that was measured",
-    "duplicates": "Points of such a sample that were merged with another",
-    "comparable": "Whether the class is large enough to enter correlations",
-    "status": "done, undefined, failed or pending; empty where the run lacks the class",
-    "reason": "Why values are missing",
-}
 
 
 class Table:
-    """The state of every cell of a sweep. Diagrams are summarised as they pass, and not kept."""
+    """The state of every cell of a plan. Diagrams are summarised as they pass, and not kept."""
 
-    def __init__(self, runs: Sequence[Run], cells: Sequence[Cell], settings: Settings) -> None:
-        self.runs, self.cells, self.settings = runs, cells, settings
-        self.steps = chosen(settings)
-        self.devices: set[str] = set()
-        self._columns = {STEPS[name].key(settings): (i, name) for i, name in enumerate(self.steps)}
-        self._rows: dict[str, list[int]] = {}  # cells with the same input share their results
-        for row, cell in enumerate(cells):
-            self._rows.setdefault(cell.key, []).append(row)
-        names = [name for names in self.steps.values() for name in names] + ["duplicates"]
-        self._values = {name: np.full(len(cells), np.nan) for name in names}
-        self._states = np.full((len(cells), len(self.steps)), _PENDING, np.int8)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.runs, self.cells = plan, plan.runs, plan.cells
+        recipe, count = plan.recipe, len(plan.cells)
+        self._devices: set[str] = set()
+        self._columns = {key: i for i, key in enumerate(recipe.keys.values())}
+        self._steps = list(recipe.steps.values())
+        self._names = [[n for n in ns if n not in BETWEEN_CLASSES] for ns in recipe.names.values()]
+        self._keys = [plan.keys(step) for step in self._steps]
+        self._rows: list[dict[str, list[int]]] = []  # cells with the same input share their results
+        for i, keys in enumerate(self._keys):
+            first = self._keys.index(keys)
+            self._rows.append(self._rows[first] if first < i else positions(keys))
+        self._values = {name: np.full(count, np.nan) for name in [*recipe.meanings, "duplicates"]}
+        self._states = np.full((count, len(self._steps)), _PENDING, np.int8)
         self._reasons = np.full(self._states.shape, "", object)
         self._texts: dict[tuple[tuple[str, str], ...], str] = {}
+        self._between = [name for name in BETWEEN_CLASSES if name in recipe.meanings]
+        self._moments: dict[int, dict[int, Raw]] = {}  # by run, until all its classes are in
 
     def add(self, records: Iterable[Record], device: str) -> None:
-        """Take in the records that belong to this sweep. A failure never replaces a result."""
+        """Take in the records that belong to this plan. A failure never replaces a result."""
         for key, step_key, draws in records:
-            if key not in self._rows or step_key not in self._columns:
+            column = self._columns.get(step_key)
+            if column is None or not (rows := self._rows[column].get(key)):
                 continue
-            rows = self._rows[key]
-            column, step = self._columns[step_key]
             if self._states[rows[0], column] <= _UNDEFINED:
                 continue
-            summary = summarise(step, draws, self.steps[step], self.settings)
-            if summary.status != "failed":
+            step = self._steps[column]
+            summary = summarise(step, draws, self._names[column], self.plan.recipe.settings)
+            if summary.duplicates is not None:
                 summary.values["duplicates"] = summary.duplicates
-                self.devices.add(device)
             for row in rows:
                 self._states[row, column] = STATUSES.index(summary.status)
                 self._reasons[row, column] = self._explain(tuple(summary.reasons.items()))
                 for name, value in summary.values.items():
                     self._values[name][row] = value
+                if step.moments and self._between and summary.status != "failed":
+                    self._add_mean(row, draws[0])  # one draw, so that every mean is as noisy
+            if summary.status != "failed":
+                self._devices.add(device)
 
     def forget_failures(self) -> None:
         """Make failed steps pending, as they are about to be tried again."""
         failed = self._states > _PENDING
         self._states[failed], self._reasons[failed] = _PENDING, ""
 
-    def missing(self) -> list[tuple[Cell, tuple[str, ...]]]:
-        """The pending or failed steps of each distinct input."""
-        lacking = (self._states > _UNDEFINED).tolist()
-        shared: dict[tuple[bool, ...], tuple[str, ...]] = {}
-        found = []
-        for first, *_ in self._rows.values():
-            if any(flags := tuple(lacking[first])):
-                if flags not in shared:
-                    shared[flags] = tuple(s for s, f in zip(self.steps, flags, strict=True) if f)
-                found.append((self.cells[first], shared[flags]))
-        return found
+    def missing(self) -> list[Work]:
+        """The pending or failed steps, each distinct input once."""
+        sources = [Source(run.axes, run.width, embeddings_path(run)) for run in self.runs]
+        lacking = self._states > _UNDEFINED
+        for column, rows in enumerate(self._rows):
+            lacking[[row for _, *repeats in rows.values() for row in repeats], column] = False
+        shared: dict[tuple[int, ...], tuple[str, ...]] = {}
+        works = []
+        for row, (cell, flags) in enumerate(zip(self.cells, lacking.tolist(), strict=True)):
+            if columns := tuple(column for column, flag in enumerate(flags) if flag):
+                names = shared.setdefault(columns, tuple(self._steps[i].name for i in columns))
+                keys = tuple(self._keys[column][row] for column in columns)
+                works.append(Work(cell, sources[cell.run], names, keys))
+        return works
 
     def statuses(self) -> np.ndarray:
         """Each cell's position in `STATUSES`."""
         return self._states.max(axis=1)
 
     def dataset(self) -> xr.Dataset:
-        cells = self.cells
-        axes = coordinates(self.runs, cells)
+        cells, recipe = self.cells, self.plan.recipe
+        axes = coordinates(self.plan)
         coords = {axis: values for axis, (values, _) in axes.items()}
-        index = tuple(positions for _, positions in axes.values())
+        index = tuple(at for _, at in axes.values())
 
         def variable(name: str, values: Any, dtype: Any, absent: Any) -> tuple[Any, ...]:
             array = np.full([len(c) for c in coords.values()], absent, dtype)
             array[index] = np.array(values, dtype)
-            return (
-                list(coords),
-                array,
-                {"long_name": ABOUT_CELLS.get(name) or MEASURES[name].meaning},
-            )
+            return list(coords), array, {"long_name": (ABOUT_CELLS | recipe.meanings)[name]}
 
-        reasons = ["; ".join(filter(None, row)) for row in self._reasons.tolist()]
+        held_out = [run.held_out for run in self.runs]
         columns: dict[str, tuple[Any, Any, Any]] = {
             "accuracy": ([cell.accuracy for cell in cells], float, np.nan),
             **{name: (values, float, np.nan) for name, values in self._values.items()},
             "n_samples": ([cell.n_samples for cell in cells], np.int64, 0),
             "n_measured": ([cell.size for cell in cells], np.int64, 0),
             "comparable": ([cell.comparable for cell in cells], bool, False),
+            "held_out": ([held_out[cell.run] for cell in cells], bool, False),
             "status": (np.array(STATUSES, object)[self.statuses()], object, ""),
-            "reason": (reasons, object, ""),
+            "reason": (self._all_reasons(), object, ""),
         }
         packages = "pmg-dask", "numpy", "numba", "ripser"
         attrs = {
-            "measures": " ".join(name for names in self.steps.values() for name in names),
-            "settings": self.settings.model_dump_json(),
+            "measures": " ".join(recipe.meanings),
+            "settings": recipe.settings.model_dump_json(),
             "versions": json.dumps({name: metadata.version(name) for name in packages}),
-            "devices": json.dumps(sorted(self.devices)),
+            "devices": json.dumps(sorted(self._devices)),
             "inputs": json.dumps({describe(run.axes): run.digest for run in self.runs}),
         }
         return xr.Dataset({k: variable(k, *v) for k, v in columns.items()}, coords, attrs)
+
+    def _add_mean(self, row: int, raw: Raw) -> None:
+        run = self.cells[row].run
+        found = self._moments.setdefault(run, {})
+        found[row] = raw
+        if len(found) == len(self.runs[run].labels) > 1:
+            rows = sorted(self._moments.pop(run))
+            means = np.array([np.frombuffer(found[i]["mean"], "<f8") for i in rows])
+            values = between_classes(means, np.array([found[i]["variance"] for i in rows]))
+            for name, each in zip(BETWEEN_CLASSES, values, strict=True):
+                if name in self._between:
+                    self._values[name][rows] = np.where(np.isfinite(each), each, np.nan)
+
+    def _all_reasons(self) -> list[str]:
+        lacking = np.zeros(len(self.cells), bool)
+        for name in self._between:
+            lacking |= np.isnan(self._values[name]) & (self.statuses() != _PENDING)
+        why = f"{', '.join(self._between)}: needs a distinct mean for each of the run's classes"
+        rows = zip(self._reasons.tolist(), lacking.tolist(), strict=True)
+        texts: dict[tuple[str, ...], str] = {}
+        return [
+            texts.setdefault(parts := (*row, why * lacks), "; ".join(filter(None, parts)))
+            for row, lacks in rows
+        ]
 
     def _explain(self, reasons: tuple[tuple[str, str], ...]) -> str:
         if reasons not in self._texts:
@@ -134,17 +158,22 @@ class Table:
         return self._texts[reasons]
 
 
-def coordinates(
-    runs: Sequence[Run], cells: Sequence[Cell]
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def positions(keys: Sequence[str]) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, key in enumerate(keys):
+        rows.setdefault(key, []).append(row)
+    return rows
+
+
+def coordinates(plan: Plan) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each axis in use, its values and each cell's position among them."""
-    of_run = np.array([cell.run for cell in cells])
+    of_run = np.array([cell.run for cell in plan.cells])
     axes = {}
     for axis in AXES:
-        if any(axis in run.axes for run in runs):
-            values, positions = _coordinate(axis, [run.axes.get(axis, "") for run in runs])
-            axes[axis] = values, positions[of_run]
-    return axes | {"label": _coordinate("label", [cell.label for cell in cells])}
+        if any(axis in run.axes for run in plan.runs):
+            values, at = _coordinate(axis, [run.axes.get(axis, "") for run in plan.runs])
+            axes[axis] = values, at[of_run]
+    return axes | {"label": _coordinate("label", [cell.label for cell in plan.cells])}
 
 
 def _coordinate(axis: str, values: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -5,35 +5,44 @@ These are ordinary functions. None of them raises on account of one cell: that c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from pmg_dask import compute
-from pmg_dask.arrays import Array, device_namespace
-from pmg_dask.cells import Cell, draw
-from pmg_dask.config import Settings
+from pmg_dask.arrays import Array
+from pmg_dask.cells import Cell
 from pmg_dask.errors import PmgError
-from pmg_dask.measures import STEPS, Raw
+from pmg_dask.recipe import Recipe
+from pmg_dask.steps import Raw, Step, Subject
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
+class Source(NamedTuple):
+    """What a worker needs to know of a run."""
+
+    axes: Mapping[str, str]
+    width: int
+    path: str  # of its embeddings, within the store
+
+
 class Work(NamedTuple):
-    """A cell, and the steps that it still lacks."""
+    """A cell, and the steps that it still lacks, with the input key of each."""
 
     cell: Cell
+    source: Source
     steps: tuple[str, ...]
-    width: int
-    path: str = ""  # of its run's embeddings, within the store
+    keys: tuple[str, ...]
 
 
 class Record(NamedTuple):
     """One step's results for one input, a `Raw` per draw."""
 
-    cell: str
+    input: str
     step: str
     draws: list[Raw]
 
@@ -42,61 +51,66 @@ class Record(NamedTuple):
 class Failure:
     reason: str
 
+    def draws(self) -> list[Raw]:
+        return [{"failed": self.reason}]
+
 
 def read(store: str, batch: Sequence[Work]) -> list[Array | Failure]:
     from pmg_dask.store import Store  # arrays in memory need no Zarr
 
     def read_run(works: Sequence[Work]) -> Sequence[Array]:
         spans = [(work.cell.start, work.cell.n_samples, work.cell.digest) for work in works]
-        return Store(store).read(works[0].path, spans)
+        return Store(store).read(works[0].source.path, spans)
 
-    runs = groupby(batch, key=lambda work: work.path)
+    runs = groupby(batch, key=lambda work: work.source.path)
     return [cloud for _, works in runs for cloud in _isolated(read_run, list(works))]
 
 
 def geometry(
-    clouds: Sequence[Array | Failure], batch: Sequence[Work], settings: Settings, gpu: bool
+    clouds: Sequence[Array | Failure], batch: Sequence[Work], recipe: Recipe, gpu: bool
 ) -> list[Record]:
-    def measure(indices: Sequence[int]) -> Sequence[list[dict[str, Raw]]]:
-        drawn = [
-            draw(clouds[i], batch[i].cell.size, batch[i].cell.label, settings) for i in indices
-        ]
-        flat = [sample for samples in drawn for sample in samples]
-        steps = batch[indices[0]].steps
-        found = iter(compute.geometry(flat, steps, settings, device_namespace(gpu)))
-        return [[next(found) for _ in samples] for samples in drawn]
+    def measure(steps: list[Step], indices: Sequence[int]) -> list[dict[str, list[Raw]]]:
+        works = [batch[i] for i in indices]
+        subjects = [Subject(cell.size, cell.label, source.axes, gpu) for cell, source, *_ in works]
+        return compute.run([clouds[i] for i in indices], subjects, steps, recipe.settings)
 
     records = []
     alike: dict[tuple[str, ...], list[int]] = {}
     for i, (cloud, work) in enumerate(zip(clouds, batch, strict=True)):
         if isinstance(cloud, Failure):
-            records += failed(work, cloud.reason, settings)
+            records += failed(work, cloud.reason, recipe)
         else:
             alike.setdefault(work.steps, []).append(i)
-    for steps, indices in alike.items():
-        keys = {step: STEPS[step].key(settings) for step in steps}
-        for i, found in zip(indices, _isolated(measure, indices), strict=True):
-            if isinstance(found, Failure):
-                records += failed(batch[i], found.reason, settings)
-            else:
-                cell = batch[i].cell.key
-                records += [Record(cell, keys[step], [x[step] for x in found]) for step in steps]
+    for names, indices in alike.items():
+        for steps in compute.passes([recipe.steps[name] for name in names]):
+            for i, found in zip(indices, _isolated(partial(measure, steps), indices), strict=True):
+                for step in steps:
+                    key = batch[i].keys[names.index(step.name)]
+                    draws = found.draws() if isinstance(found, Failure) else found[step.name]
+                    records.append(Record(key, recipe.keys[step.name], draws))
     return records
 
 
-def ripser(records: Sequence[Record]) -> list[Record]:
-    def finish(raw: Raw) -> Raw:
+def ripser(records: Sequence[Record], recipe: Recipe) -> list[Record]:
+    steps = {key: recipe.steps[name] for name, key in recipe.keys.items()}
+
+    def finish(step: Step, raw: Raw) -> Raw:
         try:
-            return compute.homology(raw)
+            return compute.finish(step, raw)
         except Exception as error:
             return {"failed": _explain(error)}
 
-    return [record._replace(draws=list(map(finish, record.draws))) for record in records]
+    return [
+        Record(key, step, [finish(steps[step], raw) for raw in draws])
+        for key, step, draws in records
+    ]
 
 
-def failed(work: Work, reason: str, settings: Settings) -> list[Record]:
-    steps = [STEPS[step].key(settings) for step in work.steps]
-    return [Record(work.cell.key, step, [{"failed": reason}]) for step in steps]
+def failed(work: Work, reason: str, recipe: Recipe) -> list[Record]:
+    return [
+        Record(key, recipe.keys[step], Failure(reason).draws())
+        for step, key in zip(work.steps, work.keys, strict=True)
+    ]
 
 
 def _isolated(

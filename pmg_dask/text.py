@@ -29,8 +29,9 @@ def correlations(dataset: xr.Dataset) -> str:
     lines = ["Pearson r with class accuracy, seeds averaged"]
     for name, rows in zip(names, groups, strict=True):
         first = rows.iloc[0]
-        if split := first.get("accuracy_split"):
-            name += f" (geometry on {first['split']}, accuracy on {split})"
+        if split := first.get("split"):
+            lent = f", accuracy on {first['accuracy_from']}" * bool(first["accuracy_from"])
+            name += f" (geometry on {split}{lent})"
         lines += ["", name, f"  {'measure':{width}}       r  95% interval          p  classes"]
         for row in rows.itertuples():
             numbers = row.note or (

@@ -74,7 +74,7 @@ def computed(monkeypatch):
     original = compute.geometry
 
     def counting(clouds, steps, *args):
-        calls.extend([tuple(steps)] * len(clouds))
+        calls.extend([tuple(step.name for step in steps)] * len(clouds))
         return original(clouds, steps, *args)
 
     monkeypatch.setattr(compute, "geometry", counting)

@@ -154,6 +154,7 @@ def test_scale_changes_only_lengths(xp, scale):
     expected = dict(pmg.measure(x))
     found = dict(pmg.measure(xp.asarray(x * scale)))
     found["gaussian_curvature"] *= scale**2
+    found["variance"] /= scale**2
     for name in LENGTHS + ["fine_" + name for name in LENGTHS]:
         found[name] /= scale
     assert found == approx(expected)
@@ -165,14 +166,18 @@ def test_batching_changes_nothing(xp, seed, sizes):
     clouds.append(np.concatenate([clouds[0], clouds[0][:3]]))
 
     def measure(some):
-        found = compute.geometry(some, list(STEPS), Settings(), xp)
-        return [{step: compute.homology(raw) for step, raw in each.items()} for each in found]
+        steps = [step for step in STEPS if not step.of_cloud and not step.null]
+        found = compute.geometry(some, steps, Settings(), xp)
+        return [{s.name: compute.finish(s, each[s.name]) for s in steps} for each in found]
 
     for together, cloud in zip(measure(clouds), clouds, strict=True):
         (alone,) = measure([cloud])
         for step, raw in alone.items():
             assert together[step].keys() == raw.keys()
             for key, value in raw.items():
+                if (step, key) == ("moments", "mean"):
+                    assert np.frombuffer(together[step][key]) == approx(np.frombuffer(value))
+                    continue
                 assert together[step][key] == (approx(value) if type(value) is float else value)
 
 

@@ -46,7 +46,7 @@ def test_only_what_is_named_is_computed(monkeypatch):
         (np.eye(5), {"measures": ["tel"]}, "unknown measure 'tel': did you mean 'tle'"),
         (np.eye(5), {"measures": []}, "measures"),
         (np.eye(5), {"taus": 1}, "unknown setting 'taus': did you mean 'tau'"),
-        (np.eye(5), {"k": 1}, "setting k: .* 2"),
+        (np.eye(5), {"k": 1}, "setting k: .* from 2 to 256"),
         (np.eye(5), {"curvature_k": 12}, "at least 22, or lower tangent_dim"),
         (np.zeros((30_001, 1)), {}, "exact holes stop at 30,000"),
     ],

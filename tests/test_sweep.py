@@ -101,7 +101,9 @@ def test_exactly_what_is_missing_is_computed(sweep, store, computed):
 def test_filters_pick_cells(sweep, store, tmp_path, computed):
     part = sweep(select={"model": "b", "seed": [1], "label": "2,3"})
     assert len(computed) == 2
-    assert_same(part, sweep().sel(model=["b"], seed=[1], label=[2, 3]))
+    assert "needs a distinct mean for each of the run's classes" in part.reason.values.flat[0]
+    whole = sweep().sel(model=["b"], seed=[1], label=[2, 3])
+    assert_same(*(x.drop_vars(["cdnv", "nearest_mean_distance", "reason"]) for x in (part, whole)))
     assert len(computed) == 24
     assert "unknown model 'z'" in refused("run", store, "--out", tmp_path / "r", "--models", "z")
 

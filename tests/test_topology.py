@@ -10,6 +10,7 @@ from scipy.spatial.distance import pdist
 import pmg_dask as pmg
 from pmg_dask import compute
 from pmg_dask.config import Settings
+from pmg_dask.measures import DIAGRAM
 from tests.helpers import gaussian, sphere
 from tests.oracles import assert_same_diagram, dense_diagram
 
@@ -73,7 +74,7 @@ def test_real_classes_equal_dense_ripser(xp, data):
 
 
 def test_ripser_gets_few_edges(xp):
-    (found,) = compute.geometry([gaussian(600, 40)], ["diagram"], Settings(), xp)
+    (found,) = compute.geometry([gaussian(600, 40)], [DIAGRAM], Settings(), xp)
     assert len(found["diagram"]["graph"].low) < 20 * 600
 
 

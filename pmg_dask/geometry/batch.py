@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, on_gpu, to_host
+from pmg_dask.arrays import Array, namespace, on_gpu, squared_norms, to_host
 from pmg_dask.errors import InputError
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step
@@ -25,6 +25,8 @@ class Batch:
     """
 
     points: Array  # (clouds, n, p) float64; a cloud's first given row is the origin
+    origins: Array  # (clouds, p) those first rows
+    means: Array  # (clouds, p) relative to them
     norms: Array  # (clouds, n) squared lengths; infinite for padding
     rows: Array  # (clouds, n) the row at which each point was given
     sizes: np.ndarray  # (clouds,)
@@ -39,10 +41,10 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
     padding = xp.asarray(np.arange(n) >= sizes[:, None])
     x = _from_first_row(given)
     with np.errstate(over="ignore"):
-        norms = (x[:, :, None, :] @ x[:, :, :, None])[:, :, 0, 0]
+        norms = squared_norms(x)
     reach = np.sqrt(to_host(norms.max(axis=1)))
-    if not np.all((reach == 0) | ((reach > 1e-150) & (reach < 1e150))):
-        raise InputError("distances must lie between 1e-150 and 1e150: rescale the embeddings")
+    if not np.all((reach == 0) | ((reach > 1e-70) & (reach < 1e70))):
+        raise InputError("distances must lie between 1e-70 and 1e70: rescale the embeddings")
     units = np.ldexp(1.0, np.frexp(reach)[1])
     norms[padding] = xp.inf
 
@@ -51,9 +53,11 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
 
     cloud = xp.arange(len(clouds))
     weights = xp.asarray(np.ones((len(clouds), 1, n)) / sizes[:, None, None])
-    centre = nearness((weights @ x)[:, 0]).argmin(axis=1)
+    means = (weights @ x)[:, 0]
+    centre = nearness(means).argmin(axis=1)
     rows = xp.argsort(nearness(x[cloud, centre]), axis=1)
-    return Batch(x[cloud[:, None], rows], norms[cloud[:, None], rows], rows, sizes, units)
+    order = cloud[:, None], rows
+    return Batch(x[order], given[:, 0].copy(), means, norms[order], rows, sizes, units)
 
 
 def _pad(clouds: Sequence[Array], n: int) -> Array:

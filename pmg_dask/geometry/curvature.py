@@ -33,13 +33,13 @@ RANK_CUTOFF = 1e-6
 
 
 def local_curvatures(around: Neighbourhoods, k: int, m: int, fixed: bool) -> Array:
-    """Five rows, one column per point, for a tangent dimension of at most (or `fixed` at) `m`.
+    """Seven rows, one column per point, for a tangent dimension of at most (or `fixed` at) `m`.
 
-    They are the size of the paper's fit; the centred fit's size, quality and det θ times the
-    radius to the m-th power; and the m that was used. A neighbourhood with no direction left for
-    a height is flat, and gets zeros.
+    They are the size of the paper's fit; the centred fit's size, quality and det θ; the m that
+    was used; and the centred fit's trace θ / m and concavity. θ is in units of the neighbourhood's
+    radius. A neighbourhood with no direction left for a height is flat, and gets zeros.
     """
-    out = namespace(around.radii).empty((5, len(around)))
+    out = namespace(around.radii).empty((7, len(around)))
     terms = (m + 1) * (m + 2) // 2 + 1
     shapes = (k + 2, k), (2, m + 1), (m + 2, k), (4, k), (terms, k), (terms, terms), (m, m)
     scratch = [Scratch(*shape) for shape in shapes]
@@ -163,8 +163,12 @@ def _curvatures(
         for fit in range(2):
             residual = _fit(axes, m, fit == 0, own(design_space), own(factor_space), theta)
             bending = real(0.0)
+            squares = real(1e-300)
             for a in range(most):
                 bending += where(m > a, theta[a, a] / values[a], 0.0)
+                for b in range(most):
+                    square = theta[a, b] * theta[a, b] / (values[a] * values[b])
+                    squares += where(m > max(a, b), square, 0.0)
             det = determinant(theta) * stretch
             scatter(out[1 - fit], point, where(bent, exp(log(fabs(det)) / m), 0.0))
             if fit == 0:
@@ -174,6 +178,8 @@ def _curvatures(
                     det *= where(where(m > a, bending, 0.0) < 0.0, -1.0, 1.0)
                 scatter(out[3], point, where(bent, det, 0.0))
                 scatter(out[4], point, m)
+                scatter(out[5], point, where(bent, fabs(bending) * sqrt(spread / trace) / m, 0.0))
+                scatter(out[6], point, where(bent, fabs(bending) / sqrt(m * squares), 0.0))
                 for i in range(k):  # the paper's fit has its origin at the point
                     height[i] -= lift
                     for a in range(most):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, to_host
+from pmg_dask.arrays import Array, namespace, squared_norms, to_host
 from pmg_dask.geometry.batch import Batch
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole
@@ -35,6 +35,7 @@ class Distances:
     neighbours: Array  # (clouds, n, k) point numbers, nearest first, ties by given row
     radii: Array  # (clouds, n, k) float32 squared distances to them
     diameters: np.ndarray  # (clouds,) not squared, and in the data's own units
+    gram_norms: Array  # (clouds,) the sum of the squares of all the products
     repeated: np.ndarray  # (clouds, n) whether a point coincides with an earlier one
 
 
@@ -51,6 +52,7 @@ def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
     extremes = xp.zeros((clouds, n, 2), xp.int32)  # to earlier points: the nearest and farthest
     extremes[:, :, 0] = _INFINITY
     nearest = xp.full((clouds, n, k), _INFINITY << 32, xp.int64)
+    gram_norms = xp.zeros(clouds)
     scales = xp.asarray(batch.units**-2)
 
     def offer(tile: Array, top: int, left: int, height: int, width: int) -> None:
@@ -64,6 +66,7 @@ def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
         for left in range(0, top + 1, TILE):
             gram = x[:, top : top + TILE] @ x[:, left : left + TILE].swapaxes(1, 2)
             _, height, width = gram.shape
+            gram_norms += squared_norms(gram.reshape(clouds, -1)) * (1 if left == top else 2)
             _square(
                 clouds * height, gram, batch.norms, scales, top, left, dense, out, bits, extremes
             )
@@ -88,6 +91,7 @@ def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
         neighbours=numbers[cloud[:, :, None], nearest & 0xFFFFFFFF],
         radii=(nearest >> 32).astype(xp.int32).view(xp.float32),
         diameters=np.sqrt(spans) * batch.units,
+        gram_norms=gram_norms,
         repeated=closest <= MERGE_WITHIN**2 * spans[:, None],
     )
 

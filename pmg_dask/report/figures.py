@@ -52,7 +52,7 @@ def scatter(groups: Sequence[Group], names: Sequence[str], measure: str) -> Figu
     figure = Figure(figsize=(4.6, 3.4), layout="constrained")
     axes = figure.subplots()
     for i, (group, name) in enumerate(zip(groups, names, strict=True)):
-        pairs = group.pairs[measure]
+        pairs = group.pairs(measure)
         axes.scatter(pairs.values, pairs.accuracies, 12, [_colour(i)], alpha=0.6, label=f" {name}")
     axes.set(xlabel=measure, ylabel="class accuracy")
     axes.legend()

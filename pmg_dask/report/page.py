@@ -22,7 +22,7 @@ def write_report(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
     scatters = [
         (dataset[name].attrs["long_name"], figures.to_svg(figures.scatter(groups, names, name)))
         for name in analysis.measure_names(dataset)
-        if not all(group.pairs[name].obstacle() for group in groups)
+        if not all(group.pairs(name).obstacle() for group in groups)
     ]
     html = pages.render(
         "report.html",

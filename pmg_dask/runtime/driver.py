@@ -18,9 +18,9 @@ from functools import partial
 from distributed import Future, KilledWorker
 
 from pmg_dask import tasks
-from pmg_dask.config import Settings
 from pmg_dask.errors import ClusterError
 from pmg_dask.planning import Backlog, input_bytes, peak_bytes, seconds
+from pmg_dask.recipe import Recipe
 from pmg_dask.runtime.cluster import Cluster
 from pmg_dask.runtime.pools import Pools, Worker
 from pmg_dask.tasks import Record, Work
@@ -50,8 +50,8 @@ class Flight:
 
 
 class Driver:
-    def __init__(self, cluster: Cluster, backlog: Backlog, settings: Settings) -> None:
-        self._client, self._store, self._settings = cluster.client, backlog.store, settings
+    def __init__(self, cluster: Cluster, backlog: Backlog, recipe: Recipe) -> None:
+        self._client, self._store, self._recipe = cluster.client, backlog.store, recipe
         self._pools = Pools(cluster, backlog.demand)
         self._fresh = deque(backlog.works)
         self._seconds_left = backlog.demand.seconds
@@ -122,11 +122,12 @@ class Driver:
         works, here = batch.works, [worker.address]
         # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
         read = partial(tasks.read, self._store, works)
-        measure = partial(tasks.geometry, batch=works, settings=self._settings, gpu=worker.gpu)
+        measure = partial(tasks.geometry, batch=works, recipe=self._recipe, gpu=worker.gpu)
         clouds = self._client.submit(read, key=f"read-{token}", workers=here)
         geometry = self._client.submit(measure, clouds, key=f"geometry-{token}", workers=here)
         there = self._pools.for_ripser if worker.in_gpu_pool else here
-        result = self._client.submit(tasks.ripser, geometry, key=f"ripser-{token}", workers=there)
+        finish = partial(tasks.ripser, recipe=self._recipe)
+        result = self._client.submit(finish, geometry, key=f"ripser-{token}", workers=there)
         for future in geometry, result:
             future.add_done_callback(lambda _: self._wake.set())
         memory = max(map(peak_bytes, works)) + sum(map(input_bytes, works))
@@ -167,5 +168,5 @@ class Driver:
             self._again.append(Batch(works, batch.deaths + 1))
         else:
             reason = "its worker died each time that it was tried, perhaps for lack of memory"
-            return tasks.failed(works[0], reason, self._settings)
+            return tasks.failed(works[0], reason, self._recipe)
         return []

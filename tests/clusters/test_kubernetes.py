@@ -7,7 +7,6 @@ import base64
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import tomllib
@@ -21,6 +20,7 @@ import fsspec
 import pytest
 import xarray as xr
 import yaml
+from distributed import Client
 
 import pmg_dask as pmg
 from pmg_dask.runtime import kubernetes
@@ -151,9 +151,8 @@ def test_a_job_on_an_object_store(data, tmp_path, config, name, client):
         runner = until(lambda: get("pod", f"{name}-runner"))["spec"]
         assert_succeeds(run_pod(stack, runner, tmp_path / "mounts", stderr=subprocess.PIPE))
         assert ("127.0.0.1", 8787) in listening(pods)
-        with socket.create_connection(("127.0.0.1", 8786)) as plain:
-            plain.sendall(bytes(64))
-            assert b"pickle" not in plain.recv(4096)  # Dask greets a peer with its protocols
+        with pytest.raises(OSError, match=r"reset by peer|Timed out"):
+            Client("tcp://127.0.0.1:8786", timeout=1)
     assert_matches_study(data, out)
     local = pmg.sweep(import_study(data, tmp_path / "s"), tmp_path / "r", client, progress=False)
     assert_same(xr.open_zarr(out, chunks=None), local)

@@ -76,7 +76,7 @@ def test_the_cifar100_study_with_both_pools(data, tmp_path, folder, options, cli
         assert len(jobs("-t", "running")) == 2
         logs = "".join(log.read_text() for log in folder.glob("*.log"))
         (port,) = set(re.findall(r"Registered to: +tls://127.0.0.1:(\d+)", logs))
-        with pytest.raises(OSError, match="Timed out"):
+        with pytest.raises(OSError, match=r"reset by peer|Timed out"):
             Client(f"tcp://127.0.0.1:{port}", timeout=1)
         assert "1 GPU worker and 1 CPU worker" in assert_succeeds(sweep)
     assert_matches_study(data, out)

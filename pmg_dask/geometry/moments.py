@@ -1,0 +1,50 @@
+"""Means and variances: the baselines against which geometry is judged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pmg_dask.arrays import namespace, to_host
+from pmg_dask.geometry.batch import Batch
+from pmg_dask.geometry.distances import Distances
+
+
+def moments(batch: Batch, found: Distances) -> list[dict[str, Any]]:
+    """Each cloud's mean, total variance and participation ratio.
+
+    The last is (Σλ)² / Σλ², and Σλ² is the squared norm of the Gram matrix once that is centred.
+    """
+    xp = namespace(batch.points)
+    n = batch.sizes
+    shift = to_host((batch.means**2).sum(axis=1))
+    along = to_host(((batch.points @ batch.means[:, :, None]) ** 2).sum(axis=(1, 2)))
+    total = to_host(xp.where(xp.isfinite(batch.norms), batch.norms, 0).sum(axis=1)) - n * shift
+    squares = to_host(found.gram_norms) - 2 * n * along + (n * shift) ** 2
+    with np.errstate(all="ignore"):  # a single point has neither
+        variances, ratios = total / np.maximum(n - 1, 1), total**2 / squares
+    means = to_host(batch.origins + batch.means).astype("<f8")
+    return [
+        {"variance": variance, "participation_ratio": ratio, "mean": mean.tobytes()}
+        for variance, ratio, mean in zip(variances.tolist(), ratios.tolist(), means, strict=True)
+    ]
+
+
+def between_classes(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's distance to the nearest other mean, and its mean CDNV with the other classes.
+
+    Galanti, György and Hutter's CDNV of two classes is (V₁ + V₂) / (2 |μ₁ − μ₂|²).
+    """
+    means = means - means.mean(axis=0)
+    norms = (means**2).sum(axis=1)
+    nearest, cdnv = np.empty((2, len(means)))
+    for start in range(0, len(means), 512):
+        block = slice(start, start + 512)
+        squared = (norms[block, None] + norms - 2 * means[block] @ means.T).clip(0)
+        np.fill_diagonal(squared[:, block], np.inf)
+        nearest[block] = np.sqrt(squared.min(axis=1))
+        with np.errstate(all="ignore"):
+            ratios = (variances[block, None] + variances) / (2 * squared)
+        cdnv[block] = ratios.sum(axis=1) / (len(means) - 1)
+    return nearest, cdnv
