@@ -65,10 +65,11 @@ def sweep_step(
         of_cloud=partial(_query, source, threshold, options),
         finish=_finish,
         run_key=source.digest,
+        cost=partial(_cost, options),
     )
 
 
-def cost(options: Options, rows: int, width: int) -> tuple[float, int]:
+def _cost(options: Options, rows: int, width: int) -> tuple[float, int]:
     """Roughly the seconds on one core, for a small model, and the bytes that one class takes."""
     n = options.points(rows)
     queries = math.comb(n, 2) * options.samples * (3e-7 + 3e-9 * width)

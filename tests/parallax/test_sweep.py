@@ -132,6 +132,20 @@ def test_mistakes_are_refused_before_the_sweep_starts(arguments, message):
     assert not Path("results").exists()
 
 
+def test_a_class_too_large_for_the_workers_is_refused_before_the_sweep_starts(client, surveyed):
+    pmg.add_run("store", circle(20_000), ["small"] * 20_000, model="tight", seed=0, replace=True)
+    with pytest.raises(pmg.InputError, match="GiB"):
+        sweep(client, landmarks="all", max_dim=2)
+    assert not surveyed
+
+
+def test_pmg_run_takes_a_step_from_a_file(client):
+    imports = "from pmg_dask.parallax import sweep_step"
+    Path("study.py").write_text(f"{imports}\nstep = sweep_step(**{MODEL}, max_dim=1)")
+    dataset = pmg.sweep("store", "results", client, measures="study.py:step", progress=False)
+    assert dataset.n_matched.sum() == 4
+
+
 def test_a_name_in_the_store_cannot_choose_another_folder():
     pmg.add_run("store", circle(), [0] * 60, model="../elsewhere")
     arguments = "--out", "results", "--model", "{model}.py:build", "--models", "../elsewhere"
