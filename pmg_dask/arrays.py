@@ -34,12 +34,14 @@ def as_array(x: Any) -> Array:
     """`x` as a NumPy array, or as a CuPy array if it is on a GPU and CuPy is installed."""
     if hasattr(x, "detach"):  # a torch tensor
         x = x.detach()
-        if x.is_floating_point() and x.element_size() < 4:  # NumPy has no bfloat16
+        # NumPy has no bfloat16 or float8.
+        if x.is_floating_point() and x.element_size() < 4 and str(x.dtype) != "torch.float16":
             x = x.float()
         if x.is_cuda and importlib.util.find_spec("cupy"):
             return device_namespace(gpu=True).asarray(x)
         x = x.cpu()
-    return x if on_gpu(x) else np.asarray(x)
+    x = x if on_gpu(x) else np.asarray(x)
+    return x.astype(np.float32) if x.dtype.name == "bfloat16" else x
 
 
 def squared_norms(x: Array) -> Array:

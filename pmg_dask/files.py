@@ -27,6 +27,11 @@ class Folder:
         self.url: str = self.path if self.local else os.fspath(location)
         """Names the folder from any working directory."""
 
+    def scratch(self) -> str | None:
+        """A place for large temporary files: beside this folder, since /tmp is often small."""
+        nearby = (folder for folder in Path(self.path).parents if folder.exists())
+        return str(near) if self.local and os.access(near := next(nearby), os.W_OK) else None
+
     def names(self, under: str = "") -> list[str]:
         try:
             paths = self.fs.ls(f"{self.path}/{under}".rstrip("/"), detail=False)

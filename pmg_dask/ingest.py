@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace as replace_fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pmg_dask.arrays import to_host
+from pmg_dask.arrays import cpu_count, to_host
 from pmg_dask.errors import InputError
 from pmg_dask.files import Location
-from pmg_dask.inputs import as_embeddings, group_rows
+from pmg_dask.inputs import Classes, as_embeddings, check_shape, group_rows
+from pmg_dask.reading.companions import is_companion
+from pmg_dask.reading.roles import NAMES, Hints
+from pmg_dask.reading.runfiles import open_run
 from pmg_dask.runs import Run, describe, place
+from pmg_dask.spool import Spool, blocks
 from pmg_dask.store import Store
+
+_MOST_THREADS = 8
 
 
 def add_run(
@@ -26,46 +33,84 @@ def add_run(
     predictions: Any = None,
     *,
     class_names: Any = None,
+    accuracy: Any = None,
     replace: bool = False,
     **axes: Any,
 ) -> bool:
     """Put one run into a store, which is made if need be, and say whether the store changed.
 
-    `axes` are any of dataset, model, seed, split, layer and epoch. A run that is already there
-    with different data is refused unless `replace` is set.
+    `axes` are any of dataset, model, seed, split, layer and epoch. `embeddings` are read in blocks,
+    so they may be a memory map, or an HDF5 or Zarr array. `predictions` may be logits, and
+    `accuracy` maps each class to its held-out accuracy. A run that is already there with different
+    data is refused unless `replace` is set.
     """
-    embeddings = to_host(as_embeddings(embeddings))
-    classes = group_rows(len(embeddings), labels, predictions, class_names)
-    run = Run.of(place(axes), (embeddings[rows] for rows in classes.members()), classes)
-    return Store(store).add(run, embeddings, classes, replace)
+    target = Store(store)
+    if not hasattr(embeddings, "shape"):
+        embeddings = as_embeddings(embeddings)
+    check_shape(embeddings.shape)
+    classes = group_rows(embeddings.shape[0], labels, predictions, class_names, accuracy)
+    rows = _by_class(embeddings, classes, target.folder.scratch())
+    ends = np.cumsum([0, *classes.sizes]).tolist()
+    run = Run.of(place(axes), (rows[start:stop] for start, stop in pairwise(ends)), classes)
+    return target.add(run, rows, classes, replace)
 
 
-def import_files(
-    files: Sequence[Path],
-    store: Location,
-    pattern: str | None,
-    axes: Mapping[str, str | None],
-    replace: bool,
-) -> Iterator[tuple[Path, dict[str, str], bool]]:
-    """Import each file as a run, yielding its axes and whether the store changed."""
-    placed: dict[str, tuple[Path, dict[str, str]]] = {}
-    for file in dict.fromkeys(files):
+def _by_class(embeddings: Any, classes: Classes, folder: str | None) -> Spool:
+    """Check the rows and sort them, reading once from start to end."""
+    places = np.argsort(classes.rows)
+    spool = None
+    for start, given in blocks(embeddings):
+        block = to_host(as_embeddings(given, start))
+        spool = spool or Spool(block, folder, len(places))
+        order = np.argsort(targets := places[start : start + len(block)])
+        targets, block = targets[order], block[order]
+        cuts = [0, *(np.flatnonzero(np.diff(targets) > 1) + 1).tolist(), len(block)]
+        for first, last in pairwise(cuts):
+            spool.write(int(targets[first]), block[first:last])
+    assert spool is not None
+    return spool
+
+
+def place_files(
+    files: Sequence[Path], pattern: str | None, axes: Mapping[str, str | None]
+) -> dict[Path, dict[str, str]]:
+    """The run that each file is, leaving out files of labels and such that a wildcard caught."""
+    for file in files:
         if not file.exists():
             raise InputError(f"{file}: no such file")
+    placed: dict[str, tuple[Path, dict[str, str]]] = {}
+    for file in [file for file in files if not is_companion(file)] or files:
         given = {name: value for name, value in axes.items() if value}
-        found = place({"model": file.stem} | (_match(pattern, file) if pattern else {}) | given)
+        name = file.resolve().name.removesuffix(".zarr") if file.is_dir() else file.stem
+        found = place({"model": name} | (_match(pattern, file) if pattern else {}) | given)
         other, _ = placed.setdefault(describe(found), (file, found))
         if other != file:
             raise InputError(
                 f"{other} and {file} would both be the run {describe(found)}: "
                 "tell them apart with --pattern, such as '{model}_{seed}.npz'"
             )
-    for file, found in placed.values():
+    return dict(placed.values())
+
+
+def import_files(
+    placed: Mapping[Path, dict[str, str]], store: Location, hints: Hints, replace: bool
+) -> Iterator[tuple[Path, bool]]:
+    """Import several files at a time, yielding for each whether the store changed."""
+    scratch = Store(store).folder.scratch()
+
+    def import_file(file: Path) -> tuple[Path, bool]:
+        def fill_in(text: str) -> str:
+            return re.sub(r"\{(\w+)\}", lambda m: placed[file].get(m[1], m[0]), text)
+
+        named: Any = {role: fill_in(text) for role in NAMES if (text := getattr(hints, role))}
         try:
-            arrays: dict[str, Any] = _read_npz(file) | found
-            yield file, found, add_run(store, replace=replace, **arrays)
+            with open_run(file, replace_fields(hints, scratch=scratch, **named)) as arrays:
+                return file, add_run(store, replace=replace, **arrays | placed[file])
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
+
+    with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
+        yield from pool.map(import_file, placed)  # an error cancels the files not yet begun
 
 
 def _match(pattern: str, file: Path) -> dict[str, str]:
@@ -81,31 +126,6 @@ def _match(pattern: str, file: Path) -> dict[str, str]:
             regex += f"(?P={part})"
         else:
             regex += f"(?P<{part}>[^/]+)"
-    if not (match := re.search(f"(?:^|/){regex}$", file.absolute().as_posix())):
+    if not (match := re.search(f"(?:^|/){regex}/?$", file.absolute().as_posix() + "/")):
         raise InputError(f"{file}: the name does not fit the pattern {pattern!r}")
     return match.groupdict()
-
-
-def _read_npz(file: Path) -> dict[str, Any]:
-    if not file.stat().st_size:
-        raise InputError("the file is empty")
-    if not zipfile.is_zipfile(file):
-        raise InputError("not an .npz file, or one that is cut short")
-    arrays = {}
-    with np.load(file, allow_pickle=False) as archive:
-        for key in "embeddings", "labels", "predictions", "class_names":
-            if key in archive:
-                try:
-                    arrays[key] = archive[key]
-                except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                    cause = f"is damaged ({error})"
-                    if "allow_pickle" in str(error):
-                        cause = (
-                            "holds Python objects, which are unsafe to load: save numbers or str"
-                        )
-                    raise InputError(f"{key!r} {cause}") from None
-            elif key in ("embeddings", "labels"):
-                raise InputError(
-                    f"no array is named {key!r}; it has {', '.join(archive) or 'none'}"
-                )
-    return arrays

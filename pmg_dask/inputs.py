@@ -13,9 +13,15 @@ import numpy as np
 
 from pmg_dask.arrays import Array, as_array, namespace, to_host
 from pmg_dask.errors import InputError
+from pmg_dask.spool import blocks
 
 
-def as_embeddings(x: Any) -> Array:
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"embeddings must have shape (samples, features), not {tuple(shape)}")
+
+
+def as_embeddings(x: Any, first_row: int = 0) -> Array:
     """`x` as a non-empty, finite, floating-point matrix, on the device where it already is."""
     try:
         x = as_array(x)
@@ -25,8 +31,7 @@ def as_embeddings(x: Any) -> Array:
         raise InputError(f"embeddings must be a table of numbers: {error}") from None
     if x.dtype.kind not in "fiub":
         raise InputError(f"embeddings must be real numbers, not {x.dtype}")
-    if x.ndim != 2 or not x.size:
-        raise InputError(f"embeddings must have shape (samples, features), not {x.shape}")
+    check_shape(x.shape)
     if x.dtype.kind != "f":
         return x.astype(np.result_type(x.dtype, np.float32))
     step = max(1, 2**22 // x.shape[1])
@@ -37,8 +42,8 @@ def as_embeddings(x: Any) -> Array:
         finite = block.view(np.uint16) & 0x7C00 != 0x7C00 if half else namespace(x).isfinite(block)
         if not finite.all():
             row, column = np.argwhere(~to_host(finite))[0].tolist()
-            value = x[start + row, column]
-            raise InputError(f"embeddings hold {value} in row {start + row}, column {column}")
+            where = f"row {first_row + start + row}, column {column}"
+            raise InputError(f"embeddings hold {block[row, column]} in {where}")
     return x.astype(f"f{min(x.dtype.itemsize, 8)}", copy=False)
 
 
@@ -84,13 +89,15 @@ def group_rows(
     """Labels may be one-hot, predictions may be logits, and `accuracy` is by class."""
     known = None
     if class_names is not None:
+        if hasattr(class_names, "items"):  # numbers to names, or as torchvision has it, the reverse
+            class_names = _in_order(dict(class_names.items()))
         known = _distinct([str(name) for name in _vector("class_names", class_names)])
     label_names, label_codes = _encode("labels", labels, n, known)
     names = natural_order(label_names)
     given = None if accuracy is None else _accuracies(accuracy, names, known)
     if predictions is not None:
-        predictions = to_host(as_array(predictions))
-        _check_columns(predictions, known or names, numbered=known is None)
+        predictions = predictions if hasattr(predictions, "shape") else np.asarray(predictions)
+        _check_columns(tuple(predictions.shape), known or names, numbered=known is None)
         predicted_names, predicted_codes = _encode("predictions", predictions, n, known)
         if len(names) > 1 and set(names).isdisjoint(predicted_names):
             raise InputError(
@@ -116,7 +123,7 @@ def _vector(what: str, given: Any) -> np.ndarray:
         values = values[:, 0]
     if values.ndim != 1:
         raise InputError(f"{what} must be a flat list, not of shape {values.shape}")
-    if values.dtype.kind in "Of":
+    if values.dtype.kind in "OfT":
         items = values.tolist()
         for row, item in enumerate(items):
             if isinstance(item, float) and item.is_integer():
@@ -129,6 +136,16 @@ def _vector(what: str, given: Any) -> np.ndarray:
     return values.astype(np.int8) if values.dtype == bool else values
 
 
+def _in_order(mapping: dict[Any, Any]) -> list[Any]:
+    for by_number in (
+        {str(k): v for k, v in mapping.items()},
+        {str(v): k for k, v in mapping.items()},
+    ):
+        if all(str(i) in by_number for i in range(len(mapping))):
+            return [by_number[str(i)] for i in range(len(mapping))]
+    raise InputError("class_names must be a list, or pair each name with a number from 0 up")
+
+
 def _distinct(names: list[str]) -> list[str]:
     """Two classes may share a name, as ImageNet's cranes do. Their numbers tell them apart."""
     uses = Counter(names)
@@ -137,10 +154,11 @@ def _distinct(names: list[str]) -> list[str]:
 
 def _encode(what: str, given: Any, n: int, known: list[str] | None) -> tuple[list[str], np.ndarray]:
     """The distinct names among the values, and each row's position among them."""
-    values = to_host(as_array(given))
-    if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "fiub":
-        values = _strongest(what, values)
-    values = _vector(what, values)
+    given = given if hasattr(given, "shape") else np.asarray(given)
+    if len(given.shape) == 2 and given.shape[0] and given.shape[1] > 1:
+        parts = [_strongest(what, to_host(as_array(x)), start) for start, x in blocks(given)]
+        given = np.concatenate(parts)
+    values = _vector(what, given)
     if len(values) != n:
         raise InputError(f"there are {n} rows of embeddings but {len(values)} {what}")
     distinct, rows, codes = np.unique(values, return_index=True, return_inverse=True)
@@ -155,25 +173,31 @@ def _encode(what: str, given: Any, n: int, known: list[str] | None) -> tuple[lis
     return [known[value] if value >= 0 else f"({value})" for value in distinct], codes
 
 
-def _strongest(what: str, scores: np.ndarray) -> np.ndarray:
+def _strongest(what: str, scores: np.ndarray, start: int) -> np.ndarray:
     """The column of each row's highest score."""
+    if scores.dtype.kind not in "fiub":
+        raise InputError(
+            f"{what} must be a flat list, or a table of numbers with a column per class"
+        )
     best = scores.argmax(axis=1)
     top = scores[np.arange(len(scores)), best]
     if np.isnan(top).any():
-        raise InputError(f"{what} hold nan in row {np.isnan(top).argmax()}")
+        raise InputError(f"{what} hold nan in row {start + np.isnan(top).argmax()}")
     if what == "labels" and (bad := (top != 1) | (np.count_nonzero(scores, axis=1) != 1)).any():
-        raise InputError(f"labels have shape {scores.shape}, and row {bad.argmax()} is not one-hot")
+        raise InputError(
+            f"labels have several columns, and row {start + bad.argmax()} is not one-hot"
+        )
     return best
 
 
-def _check_columns(predictions: np.ndarray, names: list[str], numbered: bool) -> None:
+def _check_columns(shape: tuple[int, ...], names: list[str], numbered: bool) -> None:
     """Column i of logits must be class i, or else every accuracy would be quietly wrong."""
-    if predictions.ndim != 2 or (columns := predictions.shape[1]) == 1:
+    if len(shape) != 2 or (columns := shape[1]) == 1:
         return
     stray = set(names) - set(map(str, range(columns))) if numbered else len(names) != columns
     if stray:
         raise InputError(
-            f"predictions of shape {predictions.shape} are taken for logits, and their columns are "
+            f"predictions of shape {shape} are taken for logits, and their columns are "
             f"not classes {names[0]!r} to {names[-1]!r}: give class_names in the columns' order"
         )
 

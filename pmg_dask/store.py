@@ -16,10 +16,11 @@ from pmg_dask.errors import InputError, StoreError
 from pmg_dask.files import Folder, Location
 from pmg_dask.inputs import Classes
 from pmg_dask.runs import Run, describe, digest, embeddings_path, run_path
+from pmg_dask.spool import Spool
 
 FORMAT = 1
 _CHUNK_BYTES = 2**21
-_CHUNKS_PER_WRITE = 32
+_CHUNKS_PER_WRITE = 16
 
 
 class Store:
@@ -36,17 +37,21 @@ class Store:
             found = [_described(groups[name]) for name in sorted(groups)]
         return [run for run in found if run]
 
-    def add(self, run: Run, embeddings: np.ndarray, classes: Classes, replace: bool) -> bool:
-        """Write a run, and say whether the store changed.
+    def add(self, run: Run, embeddings: Spool, classes: Classes, replace: bool) -> bool:
+        """Write a run whose rows are sorted by class, and say whether the store changed.
 
         The arrays go into a group of their own. One last, atomic write of the run's attributes
         makes them the run, so an interruption leaves the store as it was.
         """
+        # Zarr's own way of making a group fails if another importer is making it too.
         if self.folder.is_blank():
-            attributes = {"pmg": {"kind": "embeddings", "format": FORMAT}}
-            root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-            self.folder.write("zarr.json", json.dumps(root).encode())
-        group = self._open("r+").require_group(run_path(run.axes))
+            self.folder.write(
+                "zarr.json", _group({"pmg": {"kind": "embeddings", "format": FORMAT}})
+            )
+        root = self._open("r+")
+        if self.folder.read("runs/zarr.json") is None:
+            self.folder.write("runs/zarr.json", _group({}))
+        group = root.require_group(run_path(run.axes))
         old = _described(group)
         same = old is not None and old.digest == run.digest
         if same and self._is_intact(run):
@@ -57,7 +62,7 @@ class Store:
                 "give this one another model, seed or split, or pass --replace"
             )
         arrays = group.require_group(run.digest)
-        _write_embeddings(arrays, embeddings, classes.rows)
+        _write_embeddings(arrays, embeddings)
         columns = {
             "labels": classes.labels,
             "predictions": classes.predictions,
@@ -123,13 +128,17 @@ class Store:
             ) from None
 
 
+def _group(attributes: dict[str, Any]) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
 def _described(group: Any) -> Run | None:
     return Run(**group.attrs["run"]) if "run" in group.attrs else None
 
 
-def _write_embeddings(group: Any, embeddings: np.ndarray, rows: np.ndarray) -> None:
+def _write_embeddings(group: Any, embeddings: Spool) -> None:
     n, p = embeddings.shape
-    chunk = min(n, max(1, _CHUNK_BYTES // (p * embeddings.itemsize)))
+    chunk = min(n, max(1, _CHUNK_BYTES // (p * embeddings.dtype.itemsize)))
     array = group.create_array(
         "embeddings",
         shape=(n, p),
@@ -143,7 +152,7 @@ def _write_embeddings(group: Any, embeddings: np.ndarray, rows: np.ndarray) -> N
     )
     step = chunk * _CHUNKS_PER_WRITE
     for start in range(0, n, step):
-        array[start : start + step] = embeddings[rows[start : start + step]]
+        array[start : start + step] = embeddings[start : start + step]
 
 
 def _adjacent(

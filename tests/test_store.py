@@ -9,7 +9,8 @@ import zarr
 
 import pmg_dask as pmg
 from pmg_dask import store as store_module
-from pmg_dask.store import Store, embeddings_path
+from pmg_dask.runs import embeddings_path
+from pmg_dask.store import Store
 from tests.helpers import assert_same, command, refused, small_run
 
 
@@ -159,7 +160,7 @@ def test_bad_files_are_named(tmp_path):
     for data, message in (b"", "is empty"), (whole[:999], "cut short"), (damaged, "damaged"):
         file.write_bytes(data)
         assert message in refused(*common)
-    np.savez(file, embeddings=np.eye(3), junk=np.eye(3))
+    np.savez(file, other=np.eye(3), junk=np.eye(3))
     assert "junk" in refused(*common)
     assert not (tmp_path / "s").exists()
 

@@ -10,12 +10,13 @@ from pmg_dask.cli.app import app, say
 from pmg_dask.errors import PmgError
 
 # Importing a module adds its commands, in the order in which help lists them.
-from pmg_dask.cli import study, models, parallax  # noqa: F401  # isort: skip
+from pmg_dask.cli import stores, study, models, parallax  # noqa: F401  # isort: skip
 
 
 def main() -> None:
     # SLURM and Kubernetes stop a job with SIGTERM. It should clean up as it does for Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="pmg")
     except (PmgError, OSError) as error:
