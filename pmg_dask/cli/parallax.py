@@ -15,15 +15,15 @@ from pmg_dask.errors import InputError
 
 @app.command()
 def parallax(
-    data: Annotated[
-        str, Argument(metavar="DATA", help="An .npy, .npz or .csv file; with --out, a store.")
-    ],
+    data: Annotated[str, Argument(metavar="DATA", help="A file of samples; with --out, a store.")],
     model: Annotated[
         str, Option(help="FILE.py:NAME, MODULE:NAME, a linear head's .npz, or a pickle.")
     ],
     weights: Annotated[str | None, option("A file to pass to the model's factory.")] = None,
     unpickle: Annotated[bool, option("Trust a pickled model to run code.", "--unpickle")] = False,
     label: Annotated[str | None, option("The class to check.", "--class")] = None,
+    embeddings: Annotated[str | None, option("The key or columns that hold the data.")] = None,
+    labels: Annotated[str | None, option("The key or column that holds the classes.")] = None,
     threshold: Annotated[
         float | None, option("Accept from this probability up. By default, where the class leads.")
     ] = None,
@@ -68,19 +68,19 @@ def parallax(
         batch_size=batch_size,
         memory_gib=memory_gib,
     )
-    settings = {name: value for name, value in given.items() if value is not None}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     chosen = dict(models=models, seeds=seeds, classes=classes, measures=measures, config=config)
     where = dict(cluster=cluster, workers=workers, dashboard=dashboard)
+    keys = dict(embeddings=embeddings, labels=labels)
     if out is None:
         _refuse(chosen | where | {"dry-run": dry_run or None}, "is for a sweep: add --out RESULTS")
         if Path(data).is_dir() or "://" in data:
             raise InputError(f"{data} is not a file: to sweep a store, add --out RESULTS")
-        _one(
-            Path(data), source, label, settings | {"device": device}, kappa, report, pairs, as_json
-        )
+        settings["device"] = device
+        _one(Path(data), keys, source, label, settings, kappa, report, pairs, as_json)
     else:
         alone = {"class": label, "device": device, "stability": kappa, "report": report}
-        _refuse(alone, "is for one dataset, and --out is for a sweep")
+        _refuse(keys | alone, "is for one dataset, and --out is for a sweep")
         overrides = where | {"select": dict(model=models, seed=seeds, label=classes)}
         _sweep(data, out, source | settings, measures, config, overrides, dry_run, pairs, as_json)
 
@@ -93,6 +93,7 @@ def _refuse(options: dict[str, Any], why: str) -> None:
 
 def _one(
     file: Path,
+    keys: dict[str, Any],
     named: dict[str, Any],
     label: str | None,
     settings: dict[str, Any],
@@ -107,6 +108,7 @@ def _one(
     from pmg_dask.parallax import match, stability, survey
     from pmg_dask.parallax.loading import Source
     from pmg_dask.parallax.samples import read_sample
+    from pmg_dask.reading.roles import Hints
 
     source = Source.parse(named)
     place = {} if label is None else {"label": label}
@@ -115,7 +117,7 @@ def _one(
         if output.resolve() in inputs or output.is_dir():
             raise InputError(f"{output} is an input or a folder: write to another file")
         output.parent.mkdir(parents=True, exist_ok=True)
-    x, rows, class_names = read_sample(file, label)
+    x, rows, class_names = read_sample(file, label, Hints(**keys))
     with redirect_stdout(sys.stderr):  # the user's code may print
         loaded = source.load(place)
         settings |= loaded.arguments(label, class_names)
@@ -188,7 +190,7 @@ def _sweep(
     if pairs:
         columns = [*dataset["status"].dims, "row_a", "row_b", "radius", "fraction"]
         pairs.parent.mkdir(parents=True, exist_ok=True)
-        pairs.write_bytes(export.to_csv(pd.DataFrame(leaving, columns=columns)).encode())
+        pairs.write_bytes(export.to_csv(pd.DataFrame(leaving, columns=columns)))
         say(f"Pairs: {pairs}")
     if failed:
         raise Exit(1)

@@ -23,7 +23,6 @@ from pmg_dask.errors import PmgError
 from pmg_dask.parallax.estimators import LinearHead
 from pmg_dask.parallax.models import has_classes, is_module
 from pmg_dask.parallax.oracle import ModelError, explain
-from pmg_dask.parallax.samples import read_arrays
 from pmg_dask.runs import AXES
 
 _FACTORY_ARGUMENTS = {*AXES, "label", "weights"}
@@ -197,7 +196,9 @@ def _built(factory: Any, arguments: tuple[tuple[str, str], ...], digest: str) ->
 @lru_cache(4)  # a GPU worker has four threads
 def _from_file(path: Path, version: object) -> Loaded:
     if path.suffix == ".npz":
-        arrays = read_arrays(path, "head_weight", "head_bias", "class_names")
+        with np.load(path, allow_pickle=False) as archive:
+            wanted = {"head_weight", "head_bias", "class_names"}.intersection(archive)
+            arrays = {name: archive[name] for name in wanted}
         weight, bias = arrays.get("head_weight"), arrays.get("head_bias")
         if weight is None or bias is None or weight.shape[:-1] != bias.shape or bias.size < 2:
             raise ModelError(

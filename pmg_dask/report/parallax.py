@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,15 @@ from matplotlib.figure import Figure
 from pmg_dask import pages
 from pmg_dask.parallax import Result, Stability
 from pmg_dask.parallax.result import KINDS, Diagram, scale
-from pmg_dask.report.figures import STYLE, to_svg
 
+STYLE: Any = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
 _DATA, _MODEL, _DETOUR, _LOW, _HIGH = "#1f6fb2", "#d95f02", "#7a5195", "#1b7f4b", "#b3261e"
 _TITLES = "H0: clusters", "H1: loops", "H2: cavities"
 _MOST_BARS = 2000  # per diagram and dimension; the rest lie along the diagonal
@@ -37,7 +45,7 @@ def diagrams(result: Result) -> Figure:
         ]
     values = np.concatenate([bars.ravel() for diagram, *_ in shown for bars in diagram])
     end = max(values[np.isfinite(values)].max(), result.lambda_hi) or result.survey.edges.extent
-    figure = Figure(figsize=(max(7, 3.6 * len(result.rips)), 4.1), layout="constrained")
+    figure = Figure(figsize=(max(7, 3.6 * len(result.rips)), 4.4), layout="constrained")
     for dim, axes in enumerate(figure.subplots(1, len(result.rips), squeeze=False)[0]):
         _frame(axes, result, end)
         axes.set_title(_TITLES[dim])
@@ -67,6 +75,14 @@ def _frame(axes: Axes, result: Result, end: float) -> None:
     ticks = [tick for tick in axes.get_yticks() if 0 <= tick <= 1.03 * end]
     axes.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
     axes.set_yticks([*ticks, 1.12 * end], [*(f"{tick:.4g}" for tick in ticks), "∞"])
+
+
+@mpl.rc_context(STYLE)
+def to_svg(figure: Figure) -> str:
+    text = io.StringIO()
+    anonymous = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(text, format="svg", metadata=anonymous, bbox_inches="tight")
+    return text.getvalue()[text.getvalue().index("<svg") :]
 
 
 def write_report(

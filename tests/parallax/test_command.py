@@ -74,7 +74,6 @@ def test_json_is_alone_on_standard_output():
     assert found["diagrams"]["parallax"][1] == [[pytest.approx(0.0523, abs=1e-4), None]]
 
 
-@pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize(
     ("file", "label"), [("two.npz", "<b>outer</b>"), ("two.npz", 1), ("two.csv", 1)]
 )
@@ -85,6 +84,14 @@ def test_a_class_is_picked_out_and_pairs_name_the_files_rows(file, label):
     pairs = pd.read_csv("p.csv")
     assert set(pairs.row_a) | set(pairs.row_b) == set(range(1, 120, 2))
     assert "<b>" not in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_samples_keep_their_shape_under_any_key():
+    Path("maps.py").write_text("def ring(maps): return (maps[:, :, 0] ** 2).sum(1) >= 0.64")
+    np.savez("maps.npz", conv3=circle()[:, :, None], other=np.zeros((60, 5)))
+    assert "--embeddings" in refused("parallax", "maps.npz", "--model", "maps.py:ring")
+    done = command("parallax", "maps.npz", "--model", "maps.py:ring", "--embeddings", "conv3")
+    assert "λ_lo = 0.5878" in done.out
 
 
 def test_a_real_linear_head_equals_rips(data):
