@@ -56,16 +56,18 @@ def throughput(given):
 
     for ours in False, True:
         seconds(ours, 64)
-    pairs = [[seconds(ours, given.images) for ours in (False, True)] for _ in range(given.repeats)]
+    pairs = []
+    for _ in range(given.repeats):
+        pairs.append([seconds(ours, given.images) for ours in (False, True)])
+        print("plain loop {:,.1f}, extraction {:,.1f}".format(*(1 / each for each in pairs[-1])))
     theirs, ours = (1 / statistics.median(times) for times in zip(*pairs, strict=True))
     print(f"{given.architecture} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     print(
         f"plain loop {theirs:,.1f} images/s, extraction {ours:,.1f} images/s: {ours / theirs:.1%}"
     )
-    print("each pair:", *(f"{a / b:.1%}" for a, b in pairs))
 
 
-def memory(width=2048, batch=250):
+def memory(width=512, batch=250):
     for rows in 50_000, 200_000, 800_000:
         labels = torch.arange(rows).remainder(1000).split(batch)
         with tempfile.TemporaryDirectory() as store:

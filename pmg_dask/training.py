@@ -128,6 +128,7 @@ def _run(
     with starting as cluster:
         where = _on_gpus(gpus) or cluster.description
         console.print(f"Running {len(left):,} of {total:,} trainings on {where}.")
+        console.print(f"Dashboard: {cluster.dashboard}")
         console.print(f"Checkpoints and weights: {demand.store}")
         jobs = Jobs(cluster, demand, [partial(_train, training) for training in left], gpus)
         return _watch(jobs, left, console)

@@ -26,7 +26,7 @@ __all__ = list(_HOMES)
 
 
 def require_extra() -> None:
-    for module in "torch", "torchvision", "timm", "safetensors":
+    for module in "torch", "torchvision", "timm":
         if not importlib.util.find_spec(module):
             raise PmgError(
                 f"{module} is not installed: install pmg-dask with its torch extra, as in "

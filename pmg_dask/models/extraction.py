@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,9 @@ from pmg_dask.files import Location
 from pmg_dask.ingest import add_run
 from pmg_dask.models import probe
 from pmg_dask.models.heads import match_head
-from pmg_dask.models.spool import Spool
 from pmg_dask.models.taps import PENULTIMATE, Pooling, Taps
 from pmg_dask.runs import describe, place
+from pmg_dask.spool import Spool
 from pmg_dask.store import Store
 
 
@@ -65,23 +65,21 @@ def extract(
     named = list(dict.fromkeys([layers] if isinstance(layers, str) else layers or []))
     places = {layer: place(axes | {"layer": layer}) for layer in named}
     places = places or {PENULTIMATE: place(axes)}
-    if not Store(store).folder.is_blank():
-        Store(store).runs()  # what is not a store is refused before the work, not after it
+    target = Store(store)
+    if not target.folder.is_blank():
+        target.runs()  # what is not a store is refused before the work, not after it
     if fit is loader:
         raise InputError("a probe needs other samples to fit on than those that it predicts")
     device = next(network.parameters(), torch.empty(0)).device
-    head_classes = head_classes or _own_classes(network)
+    head_classes = _own_classes(network) if head_classes is None else list(head_classes)
 
-    with ExitStack() as stack:
-        stack.enter_context(_evaluating(network, device))
-        taps = stack.enter_context(Taps(network, list(places), pooling, channels))
+    with _evaluating(network, device), Taps(network, list(places), pooling, channels) as taps:
 
         def embed(batches: Iterable[Any], title: str) -> _Embedded:
-            spools = {layer: stack.enter_context(closing(Spool(store))) for layer in places}
             names = class_names or getattr(getattr(batches, "dataset", None), "classes", None)
             total = len(batches) if isinstance(batches, Sized) and _has_length(batches) else None
             shown = track(batches, title, total, console=console, disable=not console.is_terminal)
-            return _embed(taps, shown, spools, names, device)
+            return _embed(taps, shown, names, device, target.folder.scratch())
 
         class_names = None if class_names is None else list(class_names)
         found = embed(loader, "Embedding")
@@ -101,22 +99,21 @@ def extract(
             fitted = embed(fit, "For the probe")
             source, outputs, predicted = "probe", fitted.classes, _probe(fitted, found, device)
 
-        names = {name: i for i, name in enumerate(found.classes)}
-        numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
-        runs = []
-        for layer, spool in found.spools.items():
-            predictions = numbers[predicted[layer]] if predicted else None
-            labels, at = found.labels, places[layer]
-            with spool.matrix() as x:
-                changed = add_run(
-                    store, x, labels, predictions, class_names=list(names), replace=replace, **at
-                )
-            accuracy = None if predictions is None else float(np.mean(predictions == labels))
-            runs.append(Extracted(at, (spool.rows, spool.width), source, accuracy, changed))
-            console.print(
-                f"{'Stored' if changed else 'Already stored'} {describe(at)}: {spool.rows:,} × "
-                f"{spool.width:,}{'' if accuracy is None else f', {accuracy:.1%} right'}"
-            )
+    names = {name: i for i, name in enumerate(found.classes)}
+    numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
+    runs = []
+    for layer, x in found.spools.items():
+        predictions = numbers[predicted[layer]] if predicted else None
+        labels, at, (n, p) = found.labels, places[layer], x.shape
+        changed = add_run(
+            store, x, labels, predictions, class_names=list(names), replace=replace, **at
+        )
+        accuracy = None if predictions is None else float(np.mean(predictions == labels))
+        runs.append(Extracted(at, (n, p), source, accuracy, changed))
+        right = "" if accuracy is None else f", {accuracy:.1%} right"
+        console.print(
+            f"{'Stored' if changed else 'Already stored'} {describe(at)}: {n:,} × {p:,}{right}"
+        )
     return runs
 
 
@@ -139,7 +136,7 @@ class Recorder:
         if every < 1:
             raise InputError(f"every must be 1 or more, not {every}")
         self._given, self._every = (network, loader, store), every
-        self._options = {"progress": False} | options
+        self._options: dict[str, Any] = {"progress": False} | options
 
     def __call__(self, epoch: int) -> list[Extracted]:
         return [] if epoch % self._every else extract(*self._given, epoch=epoch, **self._options)
@@ -160,10 +157,11 @@ class _Embedded:
 def _embed(
     taps: Taps,
     batches: Iterable[Any],
-    spools: dict[str, Spool],
     class_names: Sequence[str] | None,
     device: torch.device,
+    scratch: str | None,
 ) -> _Embedded:
+    spools: dict[str, Spool] = {}
     given: list[Any] = []
     choices: list[int] = []
     head_width = 0
@@ -173,12 +171,11 @@ def _embed(
             with torch.no_grad():
                 features, logits = taps(_to(inputs, device))
             for layer, x in features.items():
-                if len(x) != len(labels):
-                    raise InputError(
-                        f"the layer {layer!r} gave {len(x)} rows for {len(labels)} samples: "
-                        "choose one whose first axis is the batch"
-                    )
-                spools[layer].append(x.cpu().numpy())
+                rows = x.cpu().numpy()
+                if layer not in spools:
+                    spools[layer] = Spool(rows, scratch)
+                _check_rows(layer, rows.shape, (len(labels), spools[layer].shape[1]))
+                spools[layer].append(rows)
             given += labels
             if logits is not None:
                 head_width = logits.shape[1]
@@ -188,6 +185,19 @@ def _embed(
     if not given:
         raise InputError("the loader gave no samples")
     return _Embedded(spools, *_named(given, class_names), head_width, np.array(choices))
+
+
+def _check_rows(layer: str, shape: tuple[int, ...], expected: tuple[int, int]) -> None:
+    if shape[0] != expected[0]:
+        raise InputError(
+            f"the layer {layer!r} gave {shape[0]} rows for {expected[0]} samples: "
+            "choose one whose first axis is the batch"
+        )
+    if shape[1] != expected[1]:
+        raise InputError(
+            f"the layer {layer!r} gave {expected[1]} features for one batch and {shape[1]} for "
+            "another: pool it, or give every input the same size"
+        )
 
 
 def _unpack(batch: Any) -> tuple[Any, list[Any]]:

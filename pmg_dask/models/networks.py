@@ -46,7 +46,7 @@ class Blueprint(Section):
     std: tuple[float, ...]
 
     def build(self, download: bool = False) -> nn.Module:
-        options = {"num_classes": len(self.classes)} | self.options
+        options: dict[str, Any] = {"num_classes": len(self.classes)} | self.options
         config = timm.get_pretrained_cfg(self.architecture)
         if config and config.fixed_input_size:
             options["img_size"] = self.input_size
@@ -80,11 +80,12 @@ def _constants(mean: tuple[float, ...], std: tuple[float, ...], device: torch.de
 
 def _adapt(network: Any, size: int) -> None:
     """Fit an ImageNet architecture to smaller images, in the usual ways."""
-    if isinstance(network, timm.models.ResNet) and size <= SMALL_IMAGE:
+    family = type(network)
+    if issubclass(family, timm.models.ResNet) and size <= SMALL_IMAGE:
         network.conv1 = nn.Conv2d(3, network.bn1.num_features, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
         network.maxpool = nn.Identity()
-    elif isinstance(network, timm.models.VGG) and size < _VGG_IMAGE:
+    elif issubclass(family, timm.models.VGG) and size < _VGG_IMAGE:
         # Its two layers of 4,096 units expect a 7 × 7 map.
         network.pre_logits = nn.Identity()
         network.head.fc = nn.Linear(network.num_features, network.num_classes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -21,100 +22,130 @@ class GeometricPenalty(nn.Module):
     embeddings are kept, and a batch's points are measured among them. Gradients reach only the
     batch. In eval mode a batch is measured the same way, and then forgotten.
 
-    `settings` are `weight`, `spread`, `memory`, `k` and `tangent_dim`: see docs/regularisation.md.
+    `settings` are `weight`, `spread`, `memory`, `k`, `tangent_dim` and `clip`, which
+    docs/regularisation.md describes.
     """
 
-    points: Tensor  # (classes, memory, width), a ring for each class
-    factors: Tensor  # (classes, memory, factors): what was measured at each point as it came
+    # A class's slots are a ring, and one more that takes whatever is not to be kept. Masks stand
+    # in for selections throughout, since a selection would make the host wait for the GPU.
+    points: Tensor  # (classes, slots, width)
+    factors: Tensor  # (classes, slots, factors): what was measured at each point as it came
     seen: Tensor  # (classes,)
+    stand_in: Tensor  # the products of a harmless neighbourhood, for points that have none
 
     def __init__(self, classes: int, width: int, measure: str = "tle", **settings: Any) -> None:
         super().__init__()
         self.settings = Penalty.parse(settings | {"measure": measure})
-        shape = classes, self.settings.memory
         if self.settings.bends and width < 2:
             raise InputError("curvature needs embeddings of at least two features")
+        shape, k = (classes, self.settings.memory + 1), self.settings.neighbours
+        factors = torch.full((*shape, 1 + (measure == "curvature")), torch.nan)
+        offsets = torch.randn(k, k, generator=torch.Generator().manual_seed(0))
+        offsets = offsets[offsets.norm(dim=1).argsort()]
         self.register_buffer("points", torch.zeros(*shape, width))
-        self.register_buffer(
-            "factors", torch.full((*shape, 1 + (measure == "curvature")), torch.nan)
-        )
+        self.register_buffer("factors", factors)
         self.register_buffer("seen", torch.zeros(classes, dtype=torch.long))
+        self.register_buffer("stand_in", offsets @ offsets.T, persistent=False)
 
     def class_values(self) -> Tensor:
         """Each class's measure over its memory. It is NaN until the class has enough points."""
-        return _measure(self.factors)
+        factors = self.factors[:, :-1]
+        return torch.where(factors.isnan().all(1)[:, 0], torch.nan, _measure(factors))
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """Samples with a negative label are left out, as `cross_entropy` leaves out -100."""
         classes, _, width = self.points.shape
         if labels.ndim != 1 or embeddings.shape != (len(labels), width):
             raise InputError(
                 f"the penalty takes (n, {width}) embeddings and n labels, not "
                 f"{tuple(embeddings.shape)} and {tuple(labels.shape)}"
             )
-        if ((labels < 0) | (labels >= classes)).any():
+        if labels.is_cpu and (labels >= classes).any():  # a GPU fails by itself, on the index
             raise InputError(f"the penalty's labels must run from 0 to {classes - 1}")
         state = [self.points, self.factors, self.seen]
+        points, factors, seen = state if self.training else [each.clone() for each in state]
         with torch.autocast(embeddings.device.type, enabled=False):
-            x = embeddings.to(self.points.dtype)
-            state = state if self.training else [each.clone() for each in state]
             # An overflow in mixed precision must not stay in the memory.
-            finite = x.isfinite().all(1)
-            x, labels = x[finite], labels[finite].long()
-            return (self._loss(x, labels, *state) + x[:0].sum()).to(x.dtype)
+            valid = embeddings.isfinite().all(1) & (labels >= 0)
+            x = torch.where(valid[:, None], embeddings.to(points.dtype), 0)
+            if self.training and self.settings.bends and self.settings.clip and x.requires_grad:
+                x.register_hook(partial(_clipped, most=self.settings.clip))
+            labels = labels.long().clamp(min=0)
+            member = valid[:, None] & (labels[:, None] == torch.arange(classes, device=x.device))
 
-    def _loss(
-        self, x: Tensor, labels: Tensor, points: Tensor, factors: Tensor, seen: Tensor
-    ) -> Tensor:
-        settings, size = self.settings, self.settings.memory
-        member = labels[:, None] == torch.arange(len(seen), device=x.device)
-        rows = torch.arange(len(x), device=x.device)
-        arrival = seen[labels] + member.cumsum(0)[rows, labels] - 1
+            slots = labels, self._admit(member, labels, seen)
+            points[slots] = x.detach()
+            local = self._at_points(x, valid, slots, points, seen)
+            remembered = factors.double().index_put(slots, local)
+            factors.copy_(remembered.detach())
+            return self._loss(local, member, _measure(remembered[:, :-1])).to(x.dtype)
+
+    def _admit(self, member: Tensor, labels: Tensor, seen: Tensor) -> Tensor:
+        """Count the batch in, and give each of its points a slot."""
+        size = self.settings.memory
+        arrival = seen[labels] + (member.cumsum(0) * member).sum(1) - 1
         seen += member.sum(0)
-        kept = rows[arrival >= seen[labels] - size]
-        slots = labels[kept], arrival[kept] % size
-        points[slots] = x.detach()[kept]
-        row_in_batch = torch.full(points.shape[:2], -1, device=x.device).index_put_(slots, kept)
+        return torch.where(member.any(1) & (arrival >= seen[labels] - size), arrival % size, size)
 
+    def _at_points(
+        self, x: Tensor, valid: Tensor, slots: tuple[Tensor, Tensor], points: Tensor, seen: Tensor
+    ) -> Tensor:
+        """The measure's factors at each point of the batch; NaN where it lacks neighbours."""
+        settings, (labels, _), device = self.settings, slots, x.device
+        rows = torch.arange(len(x), device=device)
         with torch.no_grad():
-            distances = torch.linalg.vector_norm(points[labels].sub_(x[:, None]), dim=2)
-            distances.masked_fill_(torch.arange(size, device=x.device) >= seen[labels, None], 0)
-            # A point is not its own neighbour, and neither are its copies or empty slots.
+            distances = torch.linalg.vector_norm(points[labels].sub_(x[:, None]), dim=2)[:, :-1]
+            empty = torch.arange(settings.memory, device=device) >= seen[labels, None]
+            distances = distances.masked_fill(empty, 0)
+            # A point is not its own neighbour, and neither are its copies.
             excluded = distances <= _COINCIDENT * distances.amax(1, keepdim=True)
-            distances, nearest = distances.masked_fill_(excluded, torch.inf).sort(stable=True)
-            ready = rows[distances[:, settings.neighbours - 1].isfinite()]
-            neighbours = labels[ready, None], nearest[ready, : settings.neighbours]
-            fresh = row_in_batch[neighbours]
-        local = factors.new_full((len(x), factors.shape[2]), torch.nan, dtype=torch.float64)
-        if len(ready):
-            live = x[torch.where(fresh >= 0, fresh, ready[:, None])]
-            offsets = torch.where(fresh[..., None] >= 0, live, points[neighbours]) - x[ready, None]
-            offsets = offsets.double()
-            local = local.index_put((ready,), self._at_points(offsets @ offsets.mT))
-        remembered = factors.double().index_put(slots, local[kept])
-        factors.copy_(remembered.detach())
+            distances, nearest = distances.masked_fill(excluded, torch.inf).sort(stable=True)
+            ready = valid & distances[:, settings.neighbours - 1].isfinite()
+            neighbours = labels[:, None], nearest[:, : settings.neighbours]
+            fresh = rows.new_full(points.shape[:2], -1).index_put_(slots, rows)[neighbours]
+        live = x[torch.where(fresh >= 0, fresh, rows[:, None])]
+        offsets = (
+            torch.where(fresh[..., None] >= 0, live, points[neighbours]) - x[:, None]
+        ).double()
+        gram = torch.where(ready[:, None, None], offsets @ offsets.mT, self.stand_in)
+        if settings.bends:
+            m = min(settings.tangent_dim, x.shape[1] - 1)
+            local = local_curvature(gram, m, centred=settings.measure == "curvature")
+        else:
+            local = local_dimension(gram, tight=settings.measure == "tle")
+        return torch.where(ready[:, None], local, torch.nan)
 
+    def _loss(self, local: Tensor, member: Tensor, overall: Tensor) -> Tensor:
+        """From the batch's factors, and each class's measure over its whole memory."""
         counted = (member & ~local[:, :1].isnan()).double()
-        present = counted.any(0)
-        counted = counted[:, present]
-        if not counted.shape[1]:
-            return local.new_zeros(())
-        overall = _measure(remembered[present]).nan_to_num()
+        sizes = counted.sum(0)
+        share = sizes.sign() / sizes.sign().sum().clamp(min=1)  # equal, among the batch's classes
         # `curvature` is zero where quadrics fit no better than noise, and has no gradient there.
-        now = (counted.T @ local.nan_to_num() / counted.sum(0)[:, None]).prod(1) * (overall > 0)
-        # A few points give a class's value without bias but with much noise, which a standard
-        # deviation would count. Weighing them by the memory's standard scores averages it out.
-        centred = overall - overall.mean()
-        scores = centred / centred.square().mean().clamp(min=1e-24).sqrt()
-        return settings.weight * now.mean() + settings.spread * (scores * now).mean()
+        now = _product(counted.T @ local.nan_to_num() / sizes.clamp(min=1)[:, None]) * (overall > 0)
+        # A few points give a class's value with much noise, which a standard deviation would
+        # count. Weighing them by the memory's standard scores averages the noise out.
+        centred = overall - share @ overall
+        scores = centred / (share @ centred.square()).clamp(min=1e-24).sqrt()
+        return share @ (now * (self.settings.weight + self.settings.spread * scores))
 
-    def _at_points(self, gram: Tensor) -> Tensor:
-        if not self.settings.bends:
-            return local_dimension(gram, tight=self.settings.measure == "tle")
-        m = min(self.settings.tangent_dim, self.points.shape[2] - 1)
-        return local_curvature(gram, m, centred=self.settings.measure == "curvature")
+
+def _clipped(gradient: Tensor, most: float) -> Tensor:
+    """Cut each point's gradient to `most` times the geometric mean of their lengths.
+
+    |det θ|^(1/m) is infinitely steep where θ is singular, and one such point can wreck a training.
+    """
+    lengths = gradient.norm(dim=1, keepdim=True)
+    limit = most * torch.where(lengths > 0, lengths.log(), torch.nan).nanmean().exp()
+    return torch.where(lengths > limit, gradient * (limit / lengths), gradient)
 
 
 def _measure(factors: Tensor) -> Tensor:
     known = ~factors.isnan()
-    means = torch.where(known, factors, 0).sum(1) / known.sum(1).clamp(min=1)
-    return torch.where(known.any(1)[:, 0], means.clamp(min=0).prod(1), torch.nan)
+    return _product(
+        (torch.where(known, factors, 0).sum(1) / known.sum(1).clamp(min=1)).clamp(min=0)
+    )
+
+
+def _product(factors: Tensor) -> Tensor:
+    """Of each row. The gradient of `Tensor.prod` waits for the GPU, to look for zeros."""
+    return reduce(torch.mul, factors.unbind(1))

@@ -126,7 +126,7 @@ def _fill(network: nn.Module, state: dict[str, Tensor], file: Path, name: str) -
 def _from_transformers(name: str) -> Pretrained:
     import transformers
 
-    safe = {"trust_remote_code": False}
+    safe: dict[str, Any] = {"trust_remote_code": False}
     config = transformers.AutoConfig.from_pretrained(name, **safe)
     if not hasattr(config, "vision_config") and not hasattr(config, "num_channels"):
         raise InputError(f"{name} does not take images: use pmg_dask.models.extract from Python")

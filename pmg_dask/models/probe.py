@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pmg_dask.errors import InputError
-from pmg_dask.models.spool import Spool
+from pmg_dask.spool import Spool, blocks
 
 C = 0.1
 """The inverse strength of the L2 penalty on standardised features, as in scikit-learn."""
@@ -20,23 +20,24 @@ _ITERATIONS = 100
 
 def predict(fit: Spool, labels: np.ndarray, rows: Spool, device: torch.device) -> np.ndarray:
     """Fit to `fit` and its `labels`, and return one of those labels for each of `rows`."""
+    n, p = fit.shape
     names, codes = np.unique(labels, return_inverse=True)
     targets = torch.as_tensor(codes, device=device)
-    mean = sum(x.sum(0, np.float64) for _, x in fit.blocks()) / fit.rows
-    variance = sum(np.square(x - mean).sum(0) for _, x in fit.blocks()) / fit.rows
+    mean = sum(x.sum(0, np.float64) for _, x in blocks(fit)) / n
+    variance = sum(np.square(x - mean).sum(0) for _, x in blocks(fit)) / n
     if not np.isfinite(variance).all():
         raise InputError("the embeddings that the probe is fitted on are not all finite")
     shift, scale = (
         torch.tensor(values, dtype=torch.float32, device=device)
         for values in (mean, np.sqrt(np.where(variance > 0, variance, 1)))
     )
-    weight = torch.zeros(len(names), fit.width, device=device, requires_grad=True)
+    weight = torch.zeros(len(names), p, device=device, requires_grad=True)
     bias = torch.zeros(len(names), device=device, requires_grad=True)
 
     def scores(spool: Spool) -> Iterator[tuple[slice, Tensor]]:
-        for span, block in spool.blocks():
-            x = torch.from_numpy(block).to(device).sub_(shift).div_(scale)
-            yield span, functional.linear(x, weight, bias)
+        for start, block in blocks(spool):
+            x = torch.tensor(block, device=device).sub_(shift).div_(scale)
+            yield slice(start, start + len(x)), functional.linear(x, weight, bias)
 
     optimiser = torch.optim.LBFGS(
         [weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
@@ -44,10 +45,10 @@ def predict(fit: Spool, labels: np.ndarray, rows: Spool, device: torch.device) -
 
     def objective() -> Tensor:
         optimiser.zero_grad()
-        total = weight.square().sum() / (2 * C * fit.rows)
+        total = weight.square().sum() / (2 * C * n)
         total.backward()
         for span, logits in scores(fit):
-            loss = functional.cross_entropy(logits, targets[span], reduction="sum") / fit.rows
+            loss = functional.cross_entropy(logits, targets[span], reduction="sum") / n
             loss.backward()
             total = total.detach() + loss.detach()
         return total

@@ -40,6 +40,7 @@ class Penalty(Section):
     memory: int = Field(100, ge=4, le=10_000)
     k: int | None = Field(None, ge=2, le=256)
     tangent_dim: int = Field(5, ge=1, le=20)
+    clip: float = Field(3.0, ge=0)
 
     @property
     def bends(self) -> bool:
@@ -47,7 +48,7 @@ class Penalty(Section):
 
     @property
     def neighbours(self) -> int:
-        return self.k or (Settings().curvature_k if self.bends else Settings().k)
+        return self.k or Settings.model_fields["curvature_k" if self.bends else "k"].default
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -100,7 +101,7 @@ Seeds = Annotated[
 
 class Study(ClusterSettings):
     seeds: Seeds = (0,)
-    training: Recipe = Recipe()
+    training: Recipe = Recipe.parse({})
     datasets: dict[str, Data] = Field(min_length=1)
     models: dict[str, Model] = Field(min_length=1)
     checkpoints: str | None = None

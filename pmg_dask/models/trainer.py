@@ -111,6 +111,8 @@ class _Trainer:
         self._save(
             self.training.weights, {"model": self.network.state_dict(), "blueprint": blueprint}
         )
+        if self.training.replace:
+            self.training.forget()
         record = {f"{split}_accuracy": self._store(split) for split in self.images}
         on_gpu = self.device.type == "cuda"
         return self.training.finish(

@@ -55,6 +55,10 @@ class Training:
         text = Folder(self.store).read(self._record)
         return None if text is None else json.loads(text)
 
+    def forget(self) -> None:
+        """The record of runs that are about to be replaced must not outlive an interruption."""
+        Folder(self.store).remove(self._record)
+
     def finish(self, outcome: dict[str, Any]) -> dict[str, Any]:
         record = self.axes | {"recipe": self.recipe, "weights": self.weights} | outcome
         Folder(self.store).write(self._record, json.dumps(record, indent=1).encode())

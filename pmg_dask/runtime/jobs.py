@@ -40,7 +40,7 @@ class Outcome:
 @dataclass(frozen=True)
 class _Flight:
     job: int
-    future: Future
+    future: Future[Any]
 
 
 class Jobs:

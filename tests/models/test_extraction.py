@@ -74,7 +74,7 @@ def test_the_probe_is_scikit_learns_logistic_regression(tmp_path, device, monkey
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    monkeypatch.setattr("pmg_dask.models.spool._BLOCK_BYTES", 4096)
+    monkeypatch.setattr("pmg_dask.spool._BLOCK_VALUES", 1024)
     network, fit = perceptron(9).to(device), loader(1)
     (run,) = extract(network, loader(), tmp_path, fit=fit, split="test")
     extract(network, fit, tmp_path, split="train")

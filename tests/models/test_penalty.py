@@ -111,7 +111,7 @@ def test_memory_holds_the_latest_points_of_each_class(batches):
         for point, label in zip(x.tolist(), labels, strict=True):
             arrived[label].append(point)
     for ring, points in zip(penalty.points, arrived, strict=True):
-        assert sorted(ring[: len(points)].tolist()) == sorted(points[-6:])
+        assert sorted(ring[: min(6, len(points))].tolist()) == sorted(points[-6:])
 
 
 @given(st.sampled_from(MEASURES), st.floats(-5, 5), st.integers(0, 99))
@@ -153,6 +153,27 @@ def test_it_is_zero_until_a_class_has_enough_points():
     assert penalty(x[20:], labels[20:]) > 1
 
 
+@pytest.mark.parametrize("measure", MEASURES)
+def test_training_clips_the_gradient_of_curvature_only(measure):
+    x, labels = batch(gaussian(90, 12))
+    exact, trained = (
+        torch.autograd.grad(penalty.train(mode)(x.requires_grad_(), labels), x)[0].norm(dim=1)
+        for mode in (False, True)
+        for penalty in [GeometricPenalty(1, 12, measure, weight=1, clip=1.5, tangent_dim=2)]
+    )
+    limit = 1.5 * exact.log().mean().exp()
+    assert exact.max() > limit
+    torch.testing.assert_close(
+        trained, exact.clamp(max=limit) if "curv" in measure else exact, rtol=1e-4, atol=0
+    )
+
+
+def test_ignored_labels_change_nothing():
+    x, labels = batch(gaussian(30, 12), gaussian(30, 12, 1))
+    penalty = GeometricPenalty(2, 12, weight=1).eval()
+    assert penalty(x, -100 * labels) == penalty(x[labels == 0], labels[labels == 0])
+
+
 def test_refusals():
     for settings, words in [
         ({}, "needs a weight"),
@@ -166,4 +187,4 @@ def test_refusals():
     with pytest.raises(pmg.InputError, match=r"\(n, 4\)"):
         penalty(torch.zeros(2, 5), torch.tensor([0, 1]))
     with pytest.raises(pmg.InputError, match="from 0 to 1"):
-        penalty(torch.zeros(2, 4), torch.tensor([0, -100]))
+        penalty(torch.zeros(2, 4), torch.tensor([0, 2]))

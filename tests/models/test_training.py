@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import json
+import os
 import re
 import subprocess
 import time
@@ -46,6 +47,12 @@ def study(pictures):
 def one_training(settings, store):
     (training,) = survey(Study.parse(settings), store, None, None, False, False, print)
     return training
+
+
+def wait_for_checkpoint(driver, folder):
+    while not list(folder.glob("*.resume")):
+        assert driver.poll() is None
+        time.sleep(0.02)
 
 
 def quiet(*_):
@@ -197,9 +204,7 @@ def test_the_small_study_learns_and_resumes_after_a_kill(tmp_path, client):
     arguments += "--cluster", "local", "--models", "small-resnet"
     driver = psutil.Popen([*PMG, *map(str, arguments)], stderr=subprocess.DEVNULL)
     try:
-        while not list(tmp_path.glob("killed-checkpoints/*.resume")):
-            assert driver.poll() is None
-            time.sleep(0.02)
+        wait_for_checkpoint(driver, tmp_path / "killed-checkpoints")
     finally:
         for each in [*driver.children(recursive=True), driver]:
             each.kill()
@@ -215,6 +220,21 @@ def test_the_small_study_learns_and_resumes_after_a_kill(tmp_path, client):
         tmp_path / "whole.zarr", tmp_path / "out", client, measures="tle", progress=False
     )
     assert (pmg.correlate(results)["n_classes"] == 10).all()
+
+
+@pytest.mark.servers
+@pytest.mark.skipif(not os.environ.get("PMG_TEST_SERVERS"), reason="needs SLURM: see .ci/servers")
+def test_a_training_outlives_its_slurm_job(tmp_path):
+    pool = '[slurm]\ninterface = "lo"\n[slurm.gpu]\ncores = 1\nmemory = "4G"\nemulate = true\n'
+    (tmp_path / "study.toml").write_text((STUDIES / "small.toml").read_text() + pool)
+    words = ["--config", "study.toml", "--store", "s", "--cluster", "slurm", "--models", "small-vit", "--seeds", "0"]
+    with subprocess.Popen([*PMG, "train", *words], cwd=tmp_path, stderr=subprocess.PIPE) as driver:
+        wait_for_checkpoint(driver, tmp_path / "s-checkpoints")
+        (log,) = tmp_path.glob("pmg-slurm/*.log")
+        subprocess.run(["scancel", log.stem], check=True)
+        assert b"resumed after epoch" in driver.communicate()[1]
+    assert driver.returncode == 0
+    assert len(digests(tmp_path / "s")) == 2
 
 
 @pytest.mark.gpu
