@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pmg_dask.errors import StoreError as StoreError
     from pmg_dask.ingest import add_run as add_run
     from pmg_dask.memory import analyze as analyze
+    from pmg_dask.report.gallery import figures as figures
+    from pmg_dask.report.gallery import save_figures as save_figures
     from pmg_dask.report.page import write_report as write_report
     from pmg_dask.results import open_diagrams as open_diagrams
     from pmg_dask.results import open_results as open_results
@@ -34,10 +36,12 @@ _HOMES = {
     "analyze": "memory",
     "correlate": "analysis",
     "diagram": "clouds",
+    "figures": "report.gallery",
     "measure": "clouds",
     "open_diagrams": "results",
     "open_results": "results",
     "pointwise": "clouds",
+    "save_figures": "report.gallery",
     "shape_similarity": "clouds",
     "sweep": "sweeps",
     "write_report": "report.page",

@@ -11,7 +11,11 @@ import jinja2
 @cache
 def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("pmg_dask")
-    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment
 
 
 def render(template: str, **values: Any) -> str:

@@ -67,7 +67,8 @@ def seconds(work: Work) -> float:
     n = work.cell.size
     holes = _has_holes(work)
     per_pair = 4e-11 * work.source.width + 4e-9 + holes * 2e-8
-    return work.cell.draws * (n * n * per_pair + n * (1.5e-5 + 4e-9 * work.source.width) + 1e-4)
+    per_draw = n * n * per_pair + n * (1.5e-5 + 4e-9 * work.source.width) + 1e-4
+    return work.cell.draws * per_draw + work.extra[0]
 
 
 def input_bytes(work: Work) -> int:
@@ -77,7 +78,8 @@ def input_bytes(work: Work) -> int:
 def peak_bytes(work: Work) -> int:
     holes = _has_holes(work)
     drawing = 2 * input_bytes(work) * (work.cell.size < work.cell.n_samples)
-    return input_bytes(work) + drawing + working_bytes(work.cell.size, work.source.width, holes)
+    working = working_bytes(work.cell.size, work.source.width, holes)
+    return input_bytes(work) + drawing + max(working, work.extra[1])
 
 
 @dataclass(frozen=True)

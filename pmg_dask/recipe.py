@@ -91,7 +91,7 @@ def make_recipe(settings: Settings, own: Sequence[Step] = ()) -> Recipe:
     return Recipe(settings.model_copy(update={"measures": tuple(names or ())}), [*own, *loaded])
 
 
-def _load(reference: str) -> Callable[[np.ndarray], float]:
+def _load(reference: str) -> Callable[[np.ndarray], float] | Step:
     home, _, name = reference.rpartition(":")
     try:
         scope: Mapping[str, Any] = (
@@ -99,7 +99,7 @@ def _load(reference: str) -> Callable[[np.ndarray], float]:
         )
     except Exception as error:
         raise InputError(f"cannot load the measure {reference}: {error!r}") from None
-    if not callable(scope.get(name)):
+    if not callable(scope.get(name)) and not isinstance(scope.get(name), Step):
         raise InputError(f"cannot load the measure {reference}: {home} has no function {name!r}")
     return scope[name]
 

@@ -25,7 +25,7 @@ from pmg_dask.errors import StoreError
 from pmg_dask.files import Folder, Location
 from pmg_dask.measures import DIAGRAM, bars_of
 from pmg_dask.recipe import Recipe
-from pmg_dask.runs import Run
+from pmg_dask.runs import ABOUT_CELLS, Run
 from pmg_dask.steps import Raw, Step
 from pmg_dask.table import Table, coordinates, positions
 from pmg_dask.tasks import Record
@@ -189,9 +189,10 @@ class Results:
         if self.folder.read(_MARKERS[-1]) is None:
             return None
         dataset = xr.open_zarr(self.url, chunks=None, zarr_format=2, consolidated=True).load()
-        for variable in dataset.variables.values():
-            variable.encoding = {}
-        return dataset
+        # Zarr keeps no order, and gives text a type that much of xarray and pandas cannot use.
+        order = dict.fromkeys(["accuracy", *dataset.attrs["measures"].split(), *ABOUT_CELLS])
+        texts = {n: x.astype(object) for n, x in dataset.variables.items() if x.dtype.kind == "T"}
+        return dataset.assign(texts)[list(order)].drop_encoding()
 
     def _packs(self) -> Iterator[tuple[list[Record], str]]:
         """A file's name ends in its digest. The cells of a damaged one are done again."""

@@ -64,6 +64,7 @@ class Step:
     null: bool = False  # it sees a Gaussian with the cloud's covariance instead
     whole: bool = False  # it sees the class as stored: no draws, and no normalising
     run_key: Callable[[Mapping[str, str]], str] | None = None  # if it depends on run and label too
+    cost: Callable[[int, int], tuple[float, int]] | None = None  # (n, p) to seconds and bytes
 
     def key(self, settings: Settings) -> str:
         names = self.parameters + ("random_seed",) * self.null

@@ -61,7 +61,7 @@ def run(
 ) -> xr.Dataset:
     """`own` holds the steps of those measures in the settings that are not built in."""
     console = Console(
-        stderr=True, quiet=not progress, markup=False, highlight=False, soft_wrap=True
+        stderr=True, quiet=not progress, markup=False, emoji=False, highlight=False, soft_wrap=True
     )
     results = Results(out)
     plan = make_plan(Store(store), settings, own)
@@ -166,11 +166,14 @@ def _compute(
     from pmg_dask.runtime.driver import Driver
 
     counts = f"{len(backlog.works):,} of {len(table.cells):,} cells"
-    console.print(f"Computing {counts} on {cluster.description}.")
     driver = Driver(cluster, backlog, table.plan.recipe)
     dashboard.install(cluster.client)
-    for line in dashboard.directions(cluster.dashboard):
-        console.print(line)
+    if table is tables[0]:
+        console.print(f"Computing {counts} on {cluster.description}.")
+        for line in dashboard.directions(cluster.dashboard):
+            console.print(line)
+    else:
+        console.print(f"Computing {counts} again, for the sensitivity analysis.")
     monitor = Monitor(table, console, partial(dashboard.show, cluster.client))
     try:
         with monitor.watching() as update, closing(driver.run()) as arrivals:

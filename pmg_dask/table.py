@@ -86,7 +86,16 @@ class Table:
             if columns := tuple(column for column, flag in enumerate(flags) if flag):
                 names = shared.setdefault(columns, tuple(self._steps[i].name for i in columns))
                 keys = tuple(self._keys[column][row] for column in columns)
-                works.append(Work(cell, sources[cell.run], names, keys))
+                source = sources[cell.run]
+                costs = [
+                    cost(cell.n_samples, source.width)
+                    for column in columns
+                    if (cost := self._steps[column].cost)
+                ]
+                work = Work(cell, source, names, keys)
+                if costs:
+                    work = work._replace(extra=(sum(c[0] for c in costs), max(c[1] for c in costs)))
+                works.append(work)
         return works
 
     def statuses(self) -> np.ndarray:

@@ -37,6 +37,7 @@ class Work(NamedTuple):
     source: Source
     steps: tuple[str, ...]
     keys: tuple[str, ...]
+    extra: tuple[float, int] = (0, 0)  # the seconds and bytes of steps that state their own cost
 
 
 class Record(NamedTuple):

@@ -12,8 +12,9 @@ import xarray as xr
 
 import pmg_dask as pmg
 from pmg_dask import compute
+from pmg_dask.runs import embeddings_path
 from pmg_dask.runtime import driver
-from pmg_dask.store import Store, embeddings_path
+from pmg_dask.store import Store
 from tests.helpers import (
     assert_matches_study,
     assert_same,

@@ -28,32 +28,8 @@ def demo(
     for model, seed, accuracy in digits.train(out / "store.zarr"):
         say(f"Trained {model}, seed {seed}: {accuracy:.1%} of held-out digits right")
     dataset = sweep(out / "store.zarr", out / "results", cluster="local")
-    _conclude(dataset)
+    conclude(dataset)
     report(str(out / "results"), out / "report.html")
-
-
-@app.command("import")
-def import_(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="One .npz file per run.")],
-    store: Annotated[str, Option(help="A path or URL. It is made if need be.")],
-    pattern: Annotated[
-        str | None, option("Read axes off each name, as in '{model}_{seed}_{split}.npz'.")
-    ] = None,
-    model: Annotated[str | None, option("By default, the file's name.")] = None,
-    seed: Annotated[str | None, option("By default, 0.")] = None,
-    split: Annotated[str | None, option("Such as train or test.")] = None,
-    dataset: Annotated[str | None, option("Such as cifar100.")] = None,
-    layer: Annotated[str | None, option("The layer that gave the embeddings.")] = None,
-    epoch: Annotated[str | None, option("The epoch after which they were taken.")] = None,
-    replace: Annotated[bool, option("Replace runs that have other data.", "--replace")] = False,
-) -> None:
-    """Add embeddings to a store."""
-    from pmg_dask.ingest import import_files
-    from pmg_dask.runs import describe
-
-    axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
-    for file, place, changed in import_files(files, store, pattern, axes, replace):
-        say(f"{file}: {'imported as' if changed else 'already stored as'} {describe(place)}")
 
 
 @app.command()
@@ -61,10 +37,14 @@ def run(
     store: Annotated[str, Argument(metavar="STORE", help="The --store of `pmg import`.")],
     out: Annotated[str, Option(help="A path or URL for the results.")],
     config: Annotated[Path | None, option("A TOML file of settings. Options override it.")] = None,
-    measures: Annotated[str | None, option("Such as tle,holes. By default, the usual 14.")] = None,
+    measures: Annotated[str | None, option("Such as tle,holes or default,my.py:mine.")] = None,
     sample_size: Annotated[
         str | None, option("Points per class: equal (the default), all, or a number.")
     ] = None,
+    k: Annotated[str | None, option("Neighbours for dimension: 20, or auto.", "--k")] = None,
+    normalize: Annotated[bool, option("Measure rows of length 1.", "--normalize")] = False,
+    null_cloud: Annotated[bool, option("Measure a like Gaussian too.", "--null-cloud")] = False,
+    sensitivity: Annotated[bool, option("Try other k, τ and sizes.", "--sensitivity")] = False,
     models: Annotated[str | None, option("Only these, separated by commas.")] = None,
     seeds: Annotated[str | None, option("Only these, separated by commas.")] = None,
     classes: Annotated[str | None, option("Only these, separated by commas.")] = None,
@@ -83,7 +63,9 @@ def run(
 
     options = dict(measures=measures, sample_size=sample_size, cluster=cluster, workers=workers)
     select = dict(model=models, seed=seeds, label=classes)
-    settings = SweepSettings.load(config, options | {"dashboard": dashboard, "select": select})
+    flags = dict(normalize=normalize, null_cloud=null_cloud, sensitivity=sensitivity)
+    others = dict(k=k, dashboard=dashboard, select=select)
+    settings = SweepSettings.load(config, options | others | {n: True for n in flags if flags[n]})
     if dry_run:
         plan, scripts = sweeps.preview(store, out, settings, submit)
         print(plan, file=sys.stderr if scripts else sys.stdout)
@@ -91,10 +73,10 @@ def run(
     elif submit:
         print(sweeps.submit(store, out, settings))
     else:
-        _conclude(sweeps.run(store, out, settings))
+        conclude(sweeps.run(store, out, settings))
 
 
-def _conclude(dataset: xr.Dataset) -> None:
+def conclude(dataset: xr.Dataset) -> None:
     from pmg_dask import text
 
     failed = text.problems(dataset, "failed")
@@ -119,25 +101,48 @@ def status(results: Results) -> None:
 class TableName(StrEnum):
     measures = "measures"
     correlations = "correlations"
+    sensitivity = "sensitivity"
     diagrams = "diagrams"
+
+
+class FigureFormat(StrEnum):
+    pdf = "pdf"
+    svg = "svg"
+    png = "png"
 
 
 @app.command()
 def export(
     results: Results,
     table: Annotated[TableName, Option(help="What to write.")] = TableName.measures,
-    output: Annotated[Path | None, option("By default, standard output.", "-o", "--output")] = None,
+    output: Annotated[
+        Path | None,
+        option(
+            "A .csv, .parquet, .tex or .nc file. By default, standard output.", "-o", "--output"
+        ),
+    ] = None,
 ) -> None:
-    """Write a table as CSV."""
-    from pmg_dask import export, open_diagrams
+    """Write a table as CSV, Parquet, LaTeX or NetCDF."""
+    from pmg_dask import correlate, export, open_diagrams, sensitivity
+    from pmg_dask.config import unknown
 
-    if table == TableName.diagrams:
-        frame = open_diagrams(results)
-    elif table == TableName.correlations:
-        frame = export.correlations_table(_open(results))
+    writers = {".csv": export.to_csv, ".parquet": export.to_parquet, ".tex": export.to_latex}
+    suffix = (output and output.suffix.lower()) or ".csv"
+    if suffix not in (endings := [*writers, ".nc"]):
+        raise unknown("file ending", suffix, endings)
+    dataset = _open(results)
+    frames = {
+        "measures": export.measures_table,
+        "correlations": export.correlations_table,
+        "sensitivity": sensitivity.sensitivity_table,
+        "diagrams": lambda _: open_diagrams(results),
+    }
+    if suffix != ".nc":
+        data = writers[suffix](frames[table](dataset))  # type: ignore[operator]
+    elif table in ("measures", "correlations"):  # these keep their axes
+        data = export.to_netcdf(dataset if table == "measures" else correlate(dataset))
     else:
-        frame = export.measures_table(_open(results))
-    data = export.to_csv(frame).encode()
+        data = export.to_netcdf(export.as_dataset(frames[table](dataset)))  # type: ignore[operator]
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(data)
@@ -149,12 +154,18 @@ def export(
 def report(
     results: Results,
     output: Annotated[Path, Option("-o", "--output", help="The file.")] = Path("report.html"),
+    figures: Annotated[Path | None, option("A folder to write each figure to as well.")] = None,
+    format: Annotated[FigureFormat, Option(help="Of those figures.")] = FigureFormat.pdf,
 ) -> None:
     """Write the report, one HTML file that works offline."""
-    from pmg_dask import write_report
+    from pmg_dask import save_figures, write_report
 
-    write_report(_open(results), output)
+    dataset = _open(results)
+    write_report(results, output)
     say(f"Report: {output}")
+    if figures:
+        save_figures(dataset, figures, format)
+        say(f"Figures: {figures}")
 
 
 def _open(results: str) -> xr.Dataset:

@@ -30,7 +30,7 @@ def read_sample(path: Path, label: str | None, hints: Hints) -> Sample:
 
     def read(path: Path) -> Sample:
         with ExitStack() as stack:
-            arrays, by_role = runfiles._open(path, hints, stack)
+            arrays, by_role = runfiles.open_arrays(path, hints, stack)
 
             def load(role: str) -> Any:
                 name = choose(role, arrays, None if by_role else getattr(hints, role))

@@ -36,7 +36,7 @@ _PARQUET = (".parquet", ".pq")
 def open_run(file: Path, hints: Hints) -> Iterator[dict[str, Any]]:
     """The keyword arguments of `add_run`. The embeddings can be read until the block ends."""
     with ExitStack() as stack, explaining():
-        arrays, by_role = _open(file, hints, stack)
+        arrays, by_role = open_arrays(file, hints, stack)
         found: dict[str, Any] = {}
         for role in NAMES:
             asked = getattr(hints, role)
@@ -54,7 +54,7 @@ def open_run(file: Path, hints: Hints) -> Iterator[dict[str, Any]]:
         yield _tidy(found, hints)
 
 
-def _open(file: Path, hints: Hints, stack: ExitStack) -> tuple[Arrays, bool]:
+def open_arrays(file: Path, hints: Hints, stack: ExitStack) -> tuple[Arrays, bool]:
     """The file's arrays, and whether the reader has already named them by their roles."""
     suffix = file.suffix.lower()
     if file.is_dir():
@@ -81,7 +81,7 @@ def _companion(file: Path, role: str, hints: Hints, stack: ExitStack) -> Any:
             from pmg_dask.reading import tables
 
             return tables.small_table(file, role, hints)
-        arrays, _ = _open(file, hints, stack)
+        arrays, _ = open_arrays(file, hints, stack)
         if (name := ALONE if ALONE in arrays else choose(role, arrays, None)) is None:
             raise InputError(f"none of {listed(arrays)} is named as {role} are")
         return arrays[name]()

@@ -2,34 +2,120 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import os
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import vl_convert
 import xarray as xr
 
-from pmg_dask import analysis, pages, text
-from pmg_dask.export import correlations_table
-from pmg_dask.report import figures
-from pmg_dask.runs import AXES
+from pmg_dask import pages, text
+from pmg_dask.files import Location
+from pmg_dask.measures import BASELINES
+from pmg_dask.report import charts
+from pmg_dask.report.findings import HEADLINES, findings
+from pmg_dask.report.study import Study
+from pmg_dask.results import Results
+
+_BARS = 1_500_000  # in the whole page, at 4 bytes each
+_LEAST_BARS = 10
+_STEPS = 65535  # a length is kept in this many steps of its class's diameter
 
 
-def write_report(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Write a self-contained page on a Dataset of results."""
-    groups = list(analysis.groups(dataset))
-    names = analysis.short_names([group.axes for group in groups])
-    table = correlations_table(dataset)
-    rows = [each for _, each in table.groupby([a for a in AXES if a in table], sort=False)]
-    scatters = [
-        (dataset[name].attrs["long_name"], figures.to_svg(figures.scatter(groups, names, name)))
-        for name in analysis.measure_names(dataset)
-        if not all(group.pairs(name).obstacle() for group in groups)
-    ]
+def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -> None:
+    """Write a self-contained page. It has diagrams if given the folder, and not a Dataset."""
+    folder = None if isinstance(results, xr.Dataset) else Results(results)
+    study = Study(folder.dataset() if folder else results)  # type: ignore[arg-type]
+    dataset, table = study.dataset, study.correlations
+    final = table[table["final"]]
+    settings = json.loads(dataset.attrs["settings"])
+    overviews = charts.overviews(study)
+    longest = max(_LEAST_BARS, _BARS // int((dataset["n_samples"] > 0).sum()))
+    diagrams = _diagrams(study, folder.diagrams(longest)) if folder else None
+    order = [m for m in dict.fromkeys([*HEADLINES, *study.measures]) if m in study.measures]
+    data = {
+        "config": charts.CONFIG,
+        "overviews": overviews,
+        "scatters": [[name, charts.scatter(name)] for name in order],
+        "meanings": {name: dataset[name].attrs.get("long_name", name) for name in order},
+        "groups": [_group(study, i, rows) for i, rows in table.groupby(study.number(table))],
+        "start": study.number(final)[0],
+        "diagram": charts.diagram(),
+        "diagrams": diagrams,
+        "taus": {name: settings[name] for name in ("fine_tau", "tau")},
+    }
+    sizes = {axis: dataset.sizes[axis] for axis in dataset["n_samples"].dims}
     html = pages.render(
         "report.html",
+        sizes=sizes,
         counts=text.counts(dataset),
-        correlations=text.correlations(dataset),
-        bars=figures.to_svg(figures.bars(rows, names)) if scatters else "",
-        scatters=scatters,
+        incomplete=bool(dataset["status"].isin(["pending", "failed"]).any()),
+        findings=findings(final),
+        sampling=text.sampling(dataset),
+        splits=list(
+            dict.fromkeys(zip(final.get("split", []), final["accuracy_from"], strict=False))
+        ),
+        overviews=overviews,
+        baselines=_baselines(final),
+        groups=study.names,
+        longest=longest if diagrams else 0,
+        left_out=study.left_out(),
+        settings=settings | {"measures": ", ".join(study.measures)},
+        about={key: json.loads(dataset.attrs[key]) for key in ("versions", "devices", "inputs")},
+        data=data,
+        vega=vl_convert.javascript_bundle().replace("</script", r"<\/script"),
     )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(html, encoding="utf-8")
+
+
+def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    """Five digits are all that a figure or table shows."""
+
+    def shorten(values: pd.Series) -> list[Any]:
+        if values.dtype.kind != "f":
+            return values.tolist()
+        return [float(f"{x:.5g}") if x == x else None for x in values.tolist()]
+
+    return {str(name): shorten(values) for name, values in frame.items()}
+
+
+def _group(study: Study, number: Any, correlations: pd.DataFrame) -> dict[str, Any]:
+    return {"classes": _columns(study.classes(number)), "correlations": _columns(correlations)}
+
+
+def _baselines(final: pd.DataFrame) -> dict[str, list[str]]:
+    """Each model's r for the baselines and the headline measures, with the latter's partial r."""
+    shown = [m for m in (*BASELINES, *HEADLINES) if m in set(final["measure"])]
+    if not set(shown) & set(BASELINES):
+        return {}
+
+    def cell(r: float, partial: float) -> str:
+        return "–" if r != r else f"{r:+.2f}" + f" ({partial:+.2f})" * (partial == partial)
+
+    cells = final.assign(cell=list(map(cell, final["pearson_r"], final["partial_r"])))
+    by_measure = {name: list(rows["cell"]) for name, rows in cells.groupby("measure")}
+    return {"": list(dict.fromkeys(final["group"]))} | {name: by_measure[name] for name in shown}
+
+
+def _diagrams(study: Study, bars: pd.DataFrame) -> dict[str, Any] | None:
+    """Every cell's bars in one array, and for each cell its group, class, seed and extent."""
+    if bars.empty:
+        return None
+    codes = np.column_stack([bars[axis].cat.codes for axis in (*study.axes, "seed", "label")])
+    starts = np.flatnonzero(np.r_[True, (codes[1:] != codes[:-1]).any(axis=1)])
+    cells = bars.iloc[starts]
+    steps = np.rint(bars[["birth", "death"]].to_numpy() / bars[["diameter"]].to_numpy() * _STEPS)
+    return {
+        "steps": base64.b64encode(steps.astype("<u2").tobytes()).decode(),
+        "per_diameter": _STEPS,
+        "ends": [*starts[1:].tolist(), len(bars)],
+        "group": study.number(cells),
+        "labels": [str(label) for label in bars["label"].cat.categories],
+        "label": cells["label"].cat.codes.tolist(),
+        "seed": [str(seed) for seed in cells["seed"]],
+    } | _columns(cells[["diameter"]])
