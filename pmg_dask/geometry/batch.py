@@ -56,8 +56,9 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
     means = (weights @ x)[:, 0]
     centre = nearness(means).argmin(axis=1)
     rows = xp.argsort(nearness(x[cloud, centre]), axis=1)
-    order = cloud[:, None], rows
-    return Batch(x[order], given[:, 0].copy(), means, norms[order], rows, sizes, units)
+    order = cloud[:, None] * n + rows
+    points = x.reshape(-1, x.shape[2]).take(order, axis=0)
+    return Batch(points, given[:, 0].copy(), means, norms.take(order), rows, sizes, units)
 
 
 def _pad(clouds: Sequence[Array], n: int) -> Array:

@@ -22,7 +22,7 @@ from pmg_dask.kernels.primitives import (
     whole,
 )
 from pmg_dask.topology.core import core_neighbour, joins_core
-from pmg_dask.topology.lunes import before, bit, first_in_lune, keep, keep_if_needed
+from pmg_dask.topology.lunes import before, bit, first_in_lune, keep, keep_if_needed, rank
 
 LEVELS = 24
 """More levels mean smaller fringes, and n² bits each. Small clouds do better with fewer."""
@@ -64,7 +64,7 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
         if _find_fringe(clouds * depth * side, levels, fringes, grew):
             break  # each vertex saw the verdict on all earlier ones
     _keep_from_fringe(clouds * depth * side, lengths, levels, fringes, kept)
-    _keep_from_core(clouds * depth * side, lengths, levels, fringes, kept)
+    _keep_from_core(clouds * depth * side, lengths, levels, fringes, kept, xp.zeros_like(kept))
     grew[0] = 1
     while grew[0]:
         grew[0] = 0
@@ -90,20 +90,24 @@ def _flip(vertices: np.ndarray, n: int) -> np.ndarray:
 
 
 def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
-    """Where the levels begin, as float32 bits: quantiles of the lengths, closer among the short.
+    """The ranks at which the levels begin: quantiles of the edges, closer among the short.
 
     The last ends just past the farthest reach of a central vertex, where the complex is a cone.
     """
     xp = namespace(matrix)
     central = matrix[:, : min(16, int(sizes.min()))]
     reach = xp.where(xp.isfinite(central), central, 0).max(axis=2).min(axis=1)
-    end = reach.view(xp.int32)[:, None] + 1
+    end = (reach.view(xp.int32)[:, None].astype(xp.int64) + 1) << 32
     cloud = xp.arange(len(matrix))[:, None]
     i, j = (xp.asarray(_SAMPLE[:, None, : 4 * matrix.shape[1]]) * xp.asarray(sizes)[:, None]) >> 31
-    sample = xp.sort(xp.minimum(matrix.view(xp.int32)[cloud, i, j], end), axis=1)
+    ranks = matrix.view(xp.int32)[cloud, i, j].astype(xp.int64) << 32 | xp.minimum(i, j) << 16
+    ranks = xp.sort(xp.minimum(ranks, end), axis=1)
     shares = xp.asarray((np.arange(1, depth) / depth) ** 2)
-    inner = sample[cloud, ((sample < end).sum(axis=1)[:, None] * shares).astype(xp.int64)]
-    return xp.concatenate([xp.zeros_like(end), inner, end], axis=1)
+    at = ((ranks < end).sum(axis=1)[:, None] * shares).astype(xp.int64)
+    # A level begins within one length only where many edges have it, as that is slower to fill.
+    inner, later = ranks[cloud, at], ranks[cloud, xp.minimum(at + 3, ranks.shape[1] - 1)]
+    inner = xp.where(inner >> 32 == later >> 32, inner, inner >> 32 << 32)
+    return xp.sort(xp.concatenate([xp.zeros_like(end), inner, end], axis=1), axis=1)
 
 
 @kernel
@@ -116,7 +120,13 @@ def _fill_levels(start: int, stop: int, lengths: Array, limits: Array, levels: A
         v = row - cloud * side
         word = item - row * words
         for level in range(levels.shape[1]):
-            below = bits_below(lengths[cloud, v], 64 * word, limits[cloud, level])
+            length = limits[cloud, level] >> 32
+            below = bits_below(lengths[cloud, v], 64 * word, length)
+            first = (limits[cloud, level] >> 16) & 0xFFFF  # ties at earlier vertices are below too
+            if v < first:
+                below = bits_below(lengths[cloud, v], 64 * word, length + 1)
+            elif 64 * word < first:
+                below |= bits_below(lengths[cloud, v], 64 * word, length + 1) & before(first, word)
             levels[cloud, level, v, word] = below
 
 
@@ -164,7 +174,7 @@ def _keep_from_fringe(
 
 @kernel
 def _keep_from_core(
-    start: int, stop: int, lengths: Array, levels: Array, fringes: Array, kept: Array
+    start: int, stop: int, lengths: Array, levels: Array, fringes: Array, kept: Array, seen: Array
 ) -> None:
     """Examine an edge within the core only if its lune has a fringe vertex cut off from the core.
 
@@ -196,7 +206,7 @@ def _keep_from_core(
                     rest = within[v, word] & (within[a, word] ^ shorter[a, word])
                     if rest == 0:
                         continue
-                    rest &= ~whole(fringe[word]) & before(a, word)
+                    rest &= ~whole(fringe[word] | seen[cloud, a, word]) & before(a, word)
                     if link >= 0:
                         rest &= ~shorter[link, word]
                     while rest != 0:
@@ -206,6 +216,7 @@ def _keep_from_core(
                         if link >= 0:
                             rest &= ~shorter[link, word]
                         else:
+                            set_bits(seen[cloud, a], word, bit(b))
                             keep_if_needed(lengths[cloud], shorter, within, kept[cloud], a, b)
 
 
@@ -234,7 +245,7 @@ def _keep_sides(
                 done[cloud, a, word] |= bit(b)
                 if first_in_lune(matrix, a, b, edges[a], edges[b]) < 0:
                     level = whole(1)
-                    while limits[cloud, level] <= matrix[a, b]:
+                    while limits[cloud, level] <= rank(matrix, a, b):
                         level += 1
                     within = levels[cloud, level]
                     v = first_in_lune(matrix, a, b, edges[a], within[b])

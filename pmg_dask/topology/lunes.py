@@ -3,7 +3,7 @@
 Edges are ordered by length, then by their ends. The lune of an edge ab holds the vertices whose
 edges to a and b both come earlier. Two of them are linked when their own edge does too.
 
-Lengths are cut into levels. For an edge in a given level, row v of the bitset `shorter` holds the
+That order is cut into levels. For an edge in a given level, row v of the bitset `shorter` holds the
 edges of v in lower levels, which surely come earlier, and row v of `within` adds those of the same
 level, which may. Only the difference between the two needs a look at `lengths`.
 """
@@ -28,8 +28,8 @@ def before(v: int, word: int) -> int:
 
 @inline
 def rank(lengths: Array, a: int, b: int) -> int:
-    """An integer that orders the edges."""
-    return (whole(lengths[a, b]) << 32) | (max(a, b) << 16) | min(a, b)
+    """An integer that orders the edges. Among ties, those at central vertices come first."""
+    return (whole(lengths[a, b]) << 32) | (min(a, b) << 16) | max(a, b)
 
 
 @inline

@@ -1,0 +1,1 @@
+"""Timings of the product beside its peers. docs/speed.md has the current figures."""
