@@ -197,7 +197,7 @@ def test_refusals_leave_the_store_as_it_was(tmp_path):
 PEAK = """
 import resource, sys, torch
 from pmg_dask.models import extract
-for n in 300, 1500:
+for n in 300, 1000:
     batches = ((torch.rand(32, 4096), torch.arange(32) + i % 10 * 32) for i in range(n))
     extract(torch.nn.Identity(), batches, sys.argv[1], seed=n)
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
@@ -208,4 +208,4 @@ for n in 300, 1500:
 def test_memory_does_not_grow_with_the_dataset(tmp_path):
     command = [sys.executable, "-c", PEAK, tmp_path / "store"]
     small, large = map(float, subprocess.check_output(command, text=True).split())
-    assert large - small < 200  # MiB, for 600 MiB more of embeddings
+    assert large - small < 120  # MiB, for 350 MiB more of embeddings

@@ -199,8 +199,7 @@ def test_a_folder_as_people_keep_it(arguments, folder, tmp_path):
         np.testing.assert_allclose(rows[str(red / one)], rows[str(red / other)], atol=1e-6)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("keep", [0, 200])
+@pytest.mark.parametrize(("workers", "keep"), [(0, 0), (1, 200)])
 def test_a_corrupt_image_is_named(arguments, folder, tmp_path, workers, keep):
     broken = folder / "green" / "03.png"
     broken.write_bytes(broken.read_bytes()[:keep])

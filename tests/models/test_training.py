@@ -227,7 +227,8 @@ def test_the_small_study_learns_and_resumes_after_a_kill(tmp_path, client):
 def test_a_training_outlives_its_slurm_job(tmp_path):
     pool = '[slurm]\ninterface = "lo"\n[slurm.gpu]\ncores = 1\nmemory = "4G"\nemulate = true\n'
     (tmp_path / "study.toml").write_text((STUDIES / "small.toml").read_text() + pool)
-    words = ["--config", "study.toml", "--store", "s", "--cluster", "slurm", "--models", "small-vit", "--seeds", "0"]
+    words = "--config", "study.toml", "--store", "s", "--cluster", "slurm"
+    words += "--models", "small-vit", "--seeds", "0"
     with subprocess.Popen([*PMG, "train", *words], cwd=tmp_path, stderr=subprocess.PIPE) as driver:
         wait_for_checkpoint(driver, tmp_path / "s-checkpoints")
         (log,) = tmp_path.glob("pmg-slurm/*.log")
