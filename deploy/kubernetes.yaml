@@ -243,7 +243,7 @@ spec:
         - dask_cuda.cli
         - tls://pmg-scheduler.default.svc:8786
         - --nthreads
-        - '4'
+        - '3'
         - --memory-limit
         - '17179869184'
         - --no-dashboard

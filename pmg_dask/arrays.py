@@ -30,6 +30,13 @@ def to_host(x: Array) -> np.ndarray:
     return x.get() if on_gpu(x) else np.asarray(x)
 
 
+def copy_into(target: Array, source: Array) -> None:
+    if on_gpu(target) and not on_gpu(source):
+        target.set(np.ascontiguousarray(source, target.dtype))
+    else:
+        target[...] = source
+
+
 def as_array(x: Any) -> Array:
     """`x` as a NumPy array, or as a CuPy array if it is on a GPU and CuPy is installed."""
     if hasattr(x, "detach"):  # a torch tensor

@@ -21,7 +21,6 @@ from pmg_dask.measures import (
     DIAGRAM,
     DIMENSION,
     bars_of,
-    curvature_at_points,
 )
 from pmg_dask.recipe import Measures, Recipe, make_recipe, name_measures
 from pmg_dask.sampling import common_size, normalized
@@ -104,11 +103,10 @@ def pointwise(x: Any, **settings: Any) -> dict[str, np.ndarray]:
     batch, found, kept = _distinct(normalized(x) if parsed.normalize else x, k, keep_matrix=False)
     if len(kept) <= k:
         raise InputError(f"the cloud needs {k + 1} distinct points, and has {len(kept)}")
-    ((mle, tle), _), (rows, radii) = compute.at_points(batch, found, steps, parsed)
+    values, curvatures = compute.at_points(batch, found, steps, parsed)
     names = {"paper": "paper_curvature", "size": "curvature_size", "fit": "curvature_fit"}
     names |= {"det": "gaussian_curvature", "mean": "mean_curvature", "concavity": "concavity"}
-    values = {"tle": tle, "mle": mle}
-    values |= {names[name]: each for name, each in curvature_at_points(rows, radii).items()}
+    values |= {names[name]: each for name, each in curvatures.items()}
     result = {name: np.full(len(x), np.nan) for name in values}
     for name, each in values.items():
         result[name][kept[to_host(batch.rows[0])]] = each[0]

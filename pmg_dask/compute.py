@@ -113,8 +113,8 @@ def distinct_rows(batch: Batch, found: Distances) -> dict[int, np.ndarray]:
 
 def at_points(
     batch: Batch, found: Distances, steps: Sequence[Local], settings: Settings
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each step: its rows, of shape (rows, clouds, n), and each point's k-th distance."""
+) -> list[dict[str, np.ndarray]]:
+    """For each step, its values by name, of shape (clouds, n)."""
     blocks: list[list[Array]] = [[] for _ in steps]
     for around in neighbourhoods(batch, found) if steps else ():
         for each, step in zip(blocks, steps, strict=True):
@@ -123,8 +123,26 @@ def at_points(
     for each, step in zip(blocks, steps, strict=True):
         rows = to_host(namespace(each[0]).concatenate(each, axis=1)).reshape(-1, *batch.rows.shape)
         squared = to_host(found.radii[:, :, step.neighbours(settings) - 1])
-        results.append((rows, np.sqrt(squared, dtype=np.float64) * batch.units[:, None]))
+        radii = np.sqrt(squared, dtype=np.float64) * batch.units[:, None]
+        with np.errstate(all="ignore"):  # padding has no sensible values
+            results.append(step.named(rows, radii))
     return results
+
+
+def _averages(values: dict[str, np.ndarray], step: Local, sizes: np.ndarray) -> list[Raw]:
+    """All clouds at once: many small NumPy calls would keep a GPU worker's threads waiting."""
+    stacked = np.array(list(values.values()))
+    counted = np.arange(stacked.shape[2]) < sizes[:, None]
+    if step.exception:
+        counted &= np.isfinite(stacked).all(axis=0)
+    counts = counted.sum(axis=1)
+    with np.errstate(all="ignore"):
+        means = (np.where(counted, stacked, 0).sum(axis=2) / counts).T.tolist()
+    nothing = {"undefined": f"every point is {step.exception}"}
+    return [
+        dict(zip(values, x, strict=True)) if n else nothing
+        for x, n in zip(means, counts, strict=True)
+    ]
 
 
 def _measure_distinct(
@@ -150,13 +168,14 @@ def _measure_distinct(
             if n < least[name]:
                 result[name]["undefined"] = f"needs {least[name]} distinct points, and has {n}"
     pointwise = at_points(batch, found, list(local.values()), settings)
-    for name, (rows, radii) in zip(local, pointwise, strict=True):
+    for name, values in zip(local, pointwise, strict=True):
+        averages = _averages(values, local[name], batch.sizes)
         for i in defined(name):
-            results[i][name] |= local[name].average(rows[:, i, : sizes[i]], radii[i, : sizes[i]])
+            results[i][name] |= averages[i]
     for step in steps:
         if step.moments:  # even a single point has a mean, which other classes need
-            for result, values in zip(results, moments(batch, found), strict=True):
-                result[step.name] |= values
+            for result, raw in zip(results, moments(batch, found), strict=True):
+                result[step.name] |= raw
         elif step.graph and step in possible:
             graphs = sparse_graphs(found.matrix, batch.sizes)
             for i in defined(step.name):

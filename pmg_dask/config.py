@@ -86,13 +86,13 @@ class Settings(Section):
 
     measures: Names | None = None
     k: Annotated[Literal["auto"] | int, BeforeValidator(_k)] = 20
-    curvature_k: int = Field(32, le=256)
-    tangent_dim: int | None = Field(None, ge=1, le=20)
-    tau: float = Field(0.1, ge=0, lt=1)
-    fine_tau: float = Field(0.01, ge=0, lt=1)
+    curvature_k: int = Field(default=32, le=256)
+    tangent_dim: int | None = Field(default=None, ge=1, le=20)
+    tau: float = Field(default=0.1, ge=0, lt=1)
+    fine_tau: float = Field(default=0.01, ge=0, lt=1)
     sample_size: Annotated[Literal["equal", "all"] | int, BeforeValidator(_sample_size)] = "equal"
-    draws: int = Field(5, ge=1, le=1000)
-    random_seed: int = Field(0, ge=0)
+    draws: int = Field(default=5, ge=1, le=1000)
+    random_seed: int = Field(default=0, ge=0)
     normalize: bool = False
     null_cloud: bool = False
     sensitivity: Annotated[bool | Sensitivity, BeforeValidator(_sensitivity)] = False

@@ -14,14 +14,6 @@ from pmg_dask.geometry.dimension import local_dimensions
 from pmg_dask.steps import Local, Raw, Reading, Step, Subject
 from pmg_dask.topology.homology import h1_bars
 
-
-def _average_dimension(rows: np.ndarray, radii: np.ndarray) -> Raw:
-    rows = rows[:, np.isfinite(rows).all(axis=0)]
-    if not rows.size:
-        return {"undefined": "every point is equally far from all its neighbours"}
-    return dict(zip(["mle", "tle"], rows.mean(axis=1).tolist(), strict=True))
-
-
 DIMENSION = Step(
     "dimension",
     version=1,
@@ -31,22 +23,19 @@ DIMENSION = Step(
     },
     parameters=("k",),
     local=Local(
-        lambda s: int(s.k), lambda at, s: local_dimensions(at, int(s.k)), _average_dimension
+        lambda s: int(s.k),
+        lambda at, s: local_dimensions(at, int(s.k)),
+        lambda rows, _: {"mle": rows[0], "tle": rows[1]},
+        "equally far from all its neighbours",
     ),
 )
 
 
-def curvature_at_points(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarray]:
+def _name_curvatures(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarray]:
     """Name the rows of `local_curvatures`, and put them in the data's own units."""
     paper, size, fit, det, m, mean, concavity = rows
-    with np.errstate(all="ignore"):
-        scaled = {"det": det / radii**m, "mean": mean / radii}
+    scaled = {"det": det / radii**m, "mean": mean / radii}
     return {"paper": paper, "size": size, "fit": fit, "concavity": concavity} | scaled
-
-
-def _average_curvature(rows: np.ndarray, radii: np.ndarray) -> Raw:
-    with np.errstate(all="ignore"):
-        return {name: float(x.mean()) for name, x in curvature_at_points(rows, radii).items()}
 
 
 def _read_curvature(raw: Raw, settings: Settings) -> Reading:
@@ -76,15 +65,9 @@ CURVATURE = Step(
     local=Local(
         lambda s: s.curvature_k,
         lambda at, s: local_curvatures(at, s.curvature_k, s.most_tangent_dim, bool(s.tangent_dim)),
-        _average_curvature,
+        _name_curvatures,
     ),
 )
-
-
-def _average_determinant(rows: np.ndarray, radii: np.ndarray) -> Raw:
-    det, m = rows
-    with np.errstate(all="ignore"):
-        return {"paper_determinant": float(np.mean(det / radii**m))}
 
 
 DETERMINANT = Step(
@@ -95,7 +78,7 @@ DETERMINANT = Step(
     local=Local(
         lambda s: s.curvature_k,
         lambda at, s: local_determinants(at, s.curvature_k),
-        _average_determinant,
+        lambda rows, radii: {"paper_determinant": rows[0] / radii ** rows[1]},
     ),
 )
 

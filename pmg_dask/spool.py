@@ -42,7 +42,7 @@ class Spool:
         self.dtype, self.shape = like.dtype, (0, *like.shape[1:])
         self._row_bytes = like.itemsize * math.prod(like.shape[1:])
         small = rows * self._row_bytes <= IN_MEMORY_BYTES
-        self._file = (io.BytesIO if small else partial(tempfile.TemporaryFile, dir=folder))()
+        self._file: Any = (io.BytesIO if small else partial(tempfile.TemporaryFile, dir=folder))()
         weakref.finalize(self, self._file.close)
 
     def write(self, start: int, rows: np.ndarray) -> None:

@@ -35,11 +35,12 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Local:
-    """How to compute a step that averages over the points' neighbourhoods."""
+    """How to compute a step that averages over points: rows of values, and then their names."""
 
     neighbours: Callable[[Settings], int]
     at_points: Callable[[Neighbourhoods, Settings], Array]
-    average: Callable[[np.ndarray, np.ndarray], Raw]  # of those rows, given the k-th distances
+    named: Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]  # given the k-th distances
+    exception: str = ""  # what is so of a point that gets NaN, and is left out of the average
 
 
 def as_saved(raw: Raw, settings: Settings) -> Reading:
@@ -91,7 +92,7 @@ def summarise(
     """Average each measure over those draws of a class in which it is defined."""
     for raw in draws:
         if "failed" in raw:
-            return Summary("failed", reasons=dict.fromkeys(names, raw["failed"]))
+            return Summary("failed", reasons=dict.fromkeys(names, str(raw["failed"])))
     readings = [step.read(raw, settings) for raw in draws if "undefined" not in raw]
     summary = Summary("done" if readings else "undefined")
     if "duplicates" in draws[0] and not step.null:

@@ -68,13 +68,13 @@ class Tls(Section):
 class Pool(Section):
     """`count` jobs or pods. Each runs a worker per core, or per GPU in a GPU pool."""
 
-    count: int = Field(1, ge=1)
-    cores: int = Field(4, ge=1)
+    count: int = Field(default=1, ge=1)
+    cores: int = Field(default=4, ge=1)
     memory: Memory = ByteSize(16 * 2**30)
 
 
 class GpuPool(Pool):
-    gpus: int = Field(1, ge=1)
+    gpus: int = Field(default=1, ge=1)
     emulate: bool = False  # run the kernels on the pool's CPUs, to rehearse without a GPU
 
 
@@ -90,7 +90,7 @@ class SlurmGpuJob(SlurmJob, GpuPool):
 
 
 class SlurmDriverJob(SlurmJob):
-    cores: int = Field(1, ge=1)
+    cores: int = Field(default=1, ge=1)
     memory: Memory = ByteSize(4 * 2**30)
     walltime: Walltime = "24:00:00"
 
@@ -125,7 +125,7 @@ class Kubernetes(Section):
     volumes: dict[str, str] = Field(default_factory=dict)  # mount path: claim
     secrets: tuple[str, ...] = ()
     service_account: str | None = None
-    wait: float = Field(3600, gt=0)
+    wait: float = Field(default=3600, gt=0)
 
     def pools(self) -> dict[str, PodGroup]:
         given = {"gpu": self.gpu, "cpu": self.cpu}
@@ -136,9 +136,9 @@ class ClusterSettings(Section):
     """Where work runs. docs/clusters.md describes each field."""
 
     cluster: str | None = None
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
     dashboard: Endpoint | None = None
-    wait: float = Field(120, gt=0)
+    wait: float = Field(default=120, gt=0)
     needs_gpu: bool = False
     tls: Tls | None = None
     slurm: Slurm = Slurm()

@@ -138,11 +138,11 @@ def export(
         "diagrams": lambda _: open_diagrams(results),
     }
     if suffix != ".nc":
-        data = writers[suffix](frames[table](dataset))  # type: ignore[operator]
+        data = writers[suffix](frames[table](dataset))
     elif table in ("measures", "correlations"):  # these keep their axes
         data = export.to_netcdf(dataset if table == "measures" else correlate(dataset))
     else:
-        data = export.to_netcdf(export.as_dataset(frames[table](dataset)))  # type: ignore[operator]
+        data = export.to_netcdf(export.as_dataset(frames[table](dataset)))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(data)

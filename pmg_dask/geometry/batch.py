@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, on_gpu, squared_norms, to_host
+from pmg_dask.arrays import Array, copy_into, namespace, on_gpu, squared_norms, to_host
 from pmg_dask.errors import InputError
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step
@@ -37,7 +37,7 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
     """Move non-empty, finite clouds of one width to the device of `xp`."""
     sizes = np.array([len(cloud) for cloud in clouds])
     n = int(sizes.max())
-    given = xp.asarray(_pad(clouds, n))
+    given = _pad(clouds, n, xp)
     padding = xp.asarray(np.arange(n) >= sizes[:, None])
     x = _from_first_row(given)
     with np.errstate(over="ignore"):
@@ -61,15 +61,16 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
     return Batch(points, given[:, 0].copy(), means, norms.take(order), rows, sizes, units)
 
 
-def _pad(clouds: Sequence[Array], n: int) -> Array:
+def _pad(clouds: Sequence[Array], n: int, xp: ModuleType) -> Array:
     """Fill each cloud up with its first row, which `stack` turns into zeros."""
     if len(clouds) == 1:
-        return clouds[0][None]
+        return xp.asarray(clouds[0])[None]
     dtype = np.result_type(*{cloud.dtype for cloud in clouds})
-    padded = namespace(clouds[0]).empty((len(clouds), n, clouds[0].shape[1]), dtype)
+    padded = xp.empty((len(clouds), n, clouds[0].shape[1]), dtype)
     for target, cloud in zip(padded, clouds, strict=True):
-        target[: len(cloud)] = cloud
-        target[len(cloud) :] = cloud[0]
+        copy_into(target[: len(cloud)], cloud)
+        if len(cloud) < n:
+            target[len(cloud) :] = target[0]
     return padded
 
 

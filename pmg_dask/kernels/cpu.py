@@ -23,7 +23,7 @@ from pmg_dask.kernels import simd
 from pmg_dask.kernels.source import Inline, callees, link
 
 # Kernels allocate nothing, so they do without reference counts.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: Any = dict(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
 _THREADED_FROM = 2048  # work items; fewer are done before a thread would have started
 
 # Once glibc has freed a block this large, it reuses the memory of smaller arrays instead of
@@ -84,9 +84,8 @@ def set_bits(typing: Any, row: Any, index: Any, bits: Any) -> Any:
 def _compile_inline(callee: Inline) -> Any:
     if callee.primitive:
         return (vars(simd) | globals())[callee.function.__name__]
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     linked = link(callee.function, _compile_inline)
-    return numba.njit(forceinline=True, **wrappers, **_OPTIONS)(linked)
+    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(linked)
 
 
 def _source_files(function: FunctionType) -> set[str]:
@@ -101,7 +100,7 @@ def _compile(function: FunctionType) -> Any:
     files = sorted(_source_files(function) | {__file__, simd.__file__})
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files))
     linked.__qualname__ += "_" + digest.hexdigest()[:12]
-    return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(linked)
+    return numba.njit(cache=True, **_OPTIONS)(linked)
 
 
 def _scratch(shape: tuple[int, ...]) -> np.ndarray:

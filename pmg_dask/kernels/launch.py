@@ -27,7 +27,7 @@ class Kernel:
         if any(map(on_gpu, args)):
             from pmg_dask.kernels.gpu import run
         else:
-            from pmg_dask.kernels.cpu import run  # type: ignore[no-redef]
+            from pmg_dask.kernels.cpu import run
 
         def arguments(allocate: Callable[[tuple[int, ...]], Any]) -> list[Any]:
             return [allocate(a.shape) if isinstance(a, Scratch) else a for a in args]

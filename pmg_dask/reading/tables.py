@@ -104,12 +104,12 @@ def _assign(
     for role in "labels", "predictions":
         asked = getattr(hints, role)
         outside = asked is not None and asked not in rest and Path(asked).is_file()
-        if name := choose(role, rest, None if outside else asked):
-            rest.remove(name)
-            if name in lists:
-                matrices[role] = [name]
+        if column := choose(role, rest, None if outside else asked):
+            rest.remove(column)
+            if column in lists:
+                matrices[role] = [column]
             else:
-                single[role] = name
+                single[role] = column
     families: dict[str, list[str]] = {}  # f0, f1, … are one, and so are logit_0, logit_1, …
     for name in rest:
         if not _IDENTIFIER.fullmatch(plain(name)) and name not in lists:

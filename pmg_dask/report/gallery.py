@@ -43,4 +43,4 @@ def save_figures(dataset: xr.Dataset, folder: str | os.PathLike[str], format: st
         raise unknown("figure format", format, writers)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name, spec in _specs(dataset).items():
-        Path(folder, f"{name}.{format}").write_bytes(writers[format](spec))  # type: ignore[operator]
+        Path(folder, f"{name}.{format}").write_bytes(writers[format](spec))

@@ -5,16 +5,19 @@ from __future__ import annotations
 import base64
 import json
 import os
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import vl_convert
+import platformdirs
 import xarray as xr
 
 from pmg_dask import pages, text
-from pmg_dask.files import Location
+from pmg_dask.errors import StoreError
+from pmg_dask.files import Folder, Location
 from pmg_dask.measures import BASELINES
 from pmg_dask.report import charts
 from pmg_dask.report.findings import HEADLINES, findings
@@ -67,10 +70,25 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
         settings=settings | {"measures": ", ".join(study.measures)},
         about={key: json.loads(dataset.attrs[key]) for key in ("versions", "devices", "inputs")},
         data=data,
-        vega=vl_convert.javascript_bundle().replace("</script", r"<\/script"),
+        vega=_vega(),
     )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(html, encoding="utf-8")
+
+
+def _vega() -> str:
+    """The plotting library's script. Bundling it takes seconds, so it is kept for next time."""
+    cache = Folder(platformdirs.user_cache_path("pmg-dask"))
+    name = f"vega-{metadata.version('vl-convert-python')}.js"
+    with suppress(OSError):
+        if script := cache.read(name):
+            return script.decode()
+    import vl_convert
+
+    bundle = vl_convert.javascript_bundle().replace("</script", r"<\/script")
+    with suppress(OSError, StoreError):  # a home folder may be read-only
+        cache.write(name, bundle.encode())
+    return bundle
 
 
 def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:

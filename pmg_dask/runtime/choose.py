@@ -29,7 +29,7 @@ def start(settings: ClusterSettings, demand: Demand) -> AbstractContextManager[C
     if settings.cluster in _HERE:
         return local.start(settings, demand)
     if settings.cluster in _QUEUED:
-        return _QUEUED[settings.cluster].start(settings, demand)  # type: ignore[no-any-return]
+        return _QUEUED[settings.cluster].start(settings, demand)
     return existing.connect(str(settings.cluster), settings)
 
 
@@ -37,7 +37,7 @@ def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -
     """Where the sweep would run, and the job scripts or manifests that would start it."""
     check(settings)
     if submit or settings.cluster in _QUEUED:
-        return _queue(settings).preview(settings, demand, out, submit)  # type: ignore[no-any-return]
+        return _queue(settings).preview(settings, demand, out, submit)
     if settings.cluster in _HERE:
         return local.describe(*local.size(settings, demand)), ""
     return f"the cluster at {settings.cluster}", ""

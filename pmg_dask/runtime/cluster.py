@@ -18,7 +18,7 @@ from pmg_dask.planning import Demand
 from pmg_dask.sweepfile import GpuPool, Pool
 
 LOOPBACK = "127.0.0.1"
-GPU_THREADS = 4
+GPU_THREADS = 3
 """Threads of a GPU worker, so that reading and copying overlap with kernels."""
 
 EMULATED = "emulated-gpu"
@@ -94,6 +94,10 @@ def scheduler(dashboard: str | None, **options: Any) -> Iterator[Client]:
         )
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
+
+
+def address_of(client: Any) -> str:
+    return str(client.scheduler.address)
 
 
 def dashboard_link(client: Client, dashboard: str | None) -> str:

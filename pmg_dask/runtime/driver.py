@@ -7,13 +7,16 @@ does not grow with the sweep.
 
 from __future__ import annotations
 
+import itertools
 import math
+import pickle
 import threading
 import uuid
 from collections import Counter, deque
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from distributed import Future, KilledWorker
 
@@ -27,10 +30,20 @@ from pmg_dask.tasks import Record, Work
 
 _BATCH_SECONDS = 2.0  # on one core: long against Dask's overhead, short enough to lose
 _LEAST_SECONDS = 0.15
+_LEAST_GPU_SECONDS = 0.7  # launching a batch's kernels costs the same for one class as for many
 _BATCH_BYTES = 2**28
 _PIECES = 8
 _DEATHS_ALONE = 2
 _TICK = 0.1
+
+
+def _geometry(clouds: list[Any], batch: list[Work], recipe: Recipe, gpu: bool) -> bytes:
+    """Records travel as bytes, which Dask would otherwise size up and serialise piece by piece."""
+    return pickle.dumps(tasks.geometry(clouds, batch, recipe, gpu))
+
+
+def _ripser(records: bytes, recipe: Recipe) -> bytes:
+    return pickle.dumps(tasks.ripser(pickle.loads(records), recipe))
 
 
 @dataclass
@@ -45,8 +58,8 @@ class Flight:
     worker: Worker
     ripser_workers: list[str]
     memory: int
-    geometry: Future
-    result: Future
+    geometry: Future[Any]
+    result: Future[Any]
 
 
 class Driver:
@@ -58,13 +71,14 @@ class Driver:
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
         self._wake = threading.Event()
+        self._numbers = itertools.count()
 
     def run(self) -> Generator[dict[str, list[Record]], None, None]:
         """Yield, several times a second, the records that have arrived, by device."""
         try:
             while self._fresh or self._again or self._flights:
                 self._launch()
-                self._wake.wait(_TICK)
+                self._wake.wait(_TICK if self._flights else _TICK / 10)
                 self._wake.clear()
                 yield self._collect()
         finally:
@@ -103,9 +117,9 @@ class Driver:
 
     def _take(self, worker: Worker) -> Batch:
         """The next cells. Batches shrink towards the end, so that workers finish together."""
-        threads = sum(each.threads for each in self._pools.workers.values())
-        share = self._seconds_left / (2 * threads)
-        time_left = min(_BATCH_SECONDS, max(_LEAST_SECONDS, share))
+        share = self._seconds_left / (2 * sum(each.threads for each in self._pools.for_geometry))
+        least = _LEAST_GPU_SECONDS if worker.gpu else _LEAST_SECONDS
+        time_left = min(_BATCH_SECONDS, max(least, share))
         bytes_left = min(_BATCH_BYTES, worker.memory / (16 * worker.threads))
         works: list[Work] = []
         while self._fresh and (
@@ -122,12 +136,13 @@ class Driver:
         works, here = batch.works, [worker.address]
         # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
         read = partial(tasks.read, self._store, works)
-        measure = partial(tasks.geometry, batch=works, recipe=self._recipe, gpu=worker.gpu)
-        clouds = self._client.submit(read, key=f"read-{token}", workers=here)
-        geometry = self._client.submit(measure, clouds, key=f"geometry-{token}", workers=here)
+        measure = partial(_geometry, batch=works, recipe=self._recipe, gpu=worker.gpu)
+        submit = partial(self._client.submit, priority=-next(self._numbers))  # first in, first out
+        clouds = submit(read, key=f"read-{token}", workers=here)
+        geometry = submit(measure, clouds, key=f"geometry-{token}", workers=here)
         there = self._pools.for_ripser if worker.in_gpu_pool else here
-        finish = partial(tasks.ripser, recipe=self._recipe)
-        result = self._client.submit(finish, geometry, key=f"ripser-{token}", workers=there)
+        finish = partial(_ripser, recipe=self._recipe)
+        result = submit(finish, geometry, key=f"ripser-{token}", workers=there)
         for future in geometry, result:
             future.add_done_callback(lambda _: self._wake.set())
         memory = max(map(peak_bytes, works)) + sum(map(input_bytes, works))
@@ -144,7 +159,7 @@ class Driver:
     def _outcome(self, flight: Flight) -> list[Record]:
         if flight.result.done():
             try:
-                return list(flight.result.result(timeout=10))
+                return pickle.loads(flight.result.result(timeout=10))
             except KilledWorker:
                 return self._retry(flight.batch)
             except TimeoutError:

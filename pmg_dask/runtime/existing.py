@@ -12,7 +12,7 @@ from distributed.versions import VersionMismatchWarning
 
 from pmg_dask.config import unknown
 from pmg_dask.errors import ClusterError
-from pmg_dask.runtime.cluster import Cluster
+from pmg_dask.runtime.cluster import Cluster, address_of
 from pmg_dask.sweepfile import ClusterSettings
 
 KINDS = ("local", "cuda", "slurm", "kubernetes")
@@ -24,7 +24,7 @@ def check_address(address: str) -> None:
 
 
 def borrow(client: Client, settings: ClusterSettings) -> Cluster:
-    description = f"the cluster at {client.scheduler.address}"
+    description = f"the cluster at {address_of(client)}"
     return Cluster(client, description, client.dashboard_link, settings.wait, settings.needs_gpu)
 
 

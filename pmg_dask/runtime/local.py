@@ -29,6 +29,7 @@ from pmg_dask.runtime.cluster import (
     WORKER_ENVIRONMENT,
     Cluster,
     WorkerCommand,
+    address_of,
     dashboard_link,
     require,
     scheduler,
@@ -84,7 +85,7 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
         log = stack.enter_context((folder / "workers.log").open("w"))
         processes = []
         for pool in pools:
-            arguments = WorkerCommand.of(pool).arguments(client.scheduler.address, MEMORY_LIMIT)
+            arguments = WorkerCommand.of(pool).arguments(address_of(client), MEMORY_LIMIT)
             arguments += ["--host", LOOPBACK, "--local-directory", str(folder)]
             process = subprocess.Popen(
                 [sys.executable, "-P", *arguments, "--death-timeout", "30"],

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, TypeAlias
 
+from pydantic import ByteSize
+
 from pmg_dask.runtime.cluster import LOOPBACK, WORKER_ENVIRONMENT, WorkerCommand, tls_options
 from pmg_dask.sweepfile import ClusterSettings, GpuPodGroup, Kubernetes, PodGroup
 
@@ -45,7 +47,7 @@ def objects(
     if driver is None:
         return [_object(kube, _DASK, "DaskCluster", "", spec=cluster), *groups]
 
-    runner = _pod(kube, "driver", driver, PodGroup(cores=1, memory=4 * 2**30))
+    runner = _pod(kube, "driver", driver, PodGroup(cores=1, memory=ByteSize(4 * 2**30)))
     runner["restartPolicy"] = "Never"  # by default, a refused input would be tried for ever
     runner["volumes"].append({"name": "config", "configMap": {"name": f"{kube.name}-config"}})
     runner["containers"][0]["volumeMounts"].append({"name": "config", "mountPath": CONFIG})
@@ -71,7 +73,7 @@ def _scheduler(kube: Kubernetes) -> Manifest:
     # On the pod's loopback, the dashboard is open to `kubectl port-forward` and to nothing else.
     arguments = ["-m", "distributed.cli.dask_scheduler", "--port", str(SCHEDULER_PORT)]
     arguments += ["--dashboard-address", f"{LOOPBACK}:{DASHBOARD_PORT}", *tls_options(KEYS)]
-    pod = _pod(kube, "scheduler", arguments, PodGroup(cores=1, memory=2 * 2**30))
+    pod = _pod(kube, "scheduler", arguments, PodGroup(cores=1, memory=ByteSize(2 * 2**30)))
     pod["containers"][0] |= {
         "ports": [{"name": "tcp-comm", "containerPort": SCHEDULER_PORT}],
         "readinessProbe": {"tcpSocket": {"port": "tcp-comm"}, "periodSeconds": 5},

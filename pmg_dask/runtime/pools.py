@@ -10,6 +10,7 @@ import time
 import uuid
 from dataclasses import dataclass
 from importlib import metadata
+from typing import Any
 
 from distributed import Future, get_worker
 
@@ -57,10 +58,10 @@ def inspect_worker(store: str, landmark: str) -> Worker:
 class Pools:
     def __init__(self, cluster: Cluster, demand: Demand) -> None:
         self._cluster, self._demand = cluster, demand
-        self._probes: dict[str, Future] = {}
+        self._probes: dict[str, Future[Any]] = {}
         self._refreshed = -math.inf
         self._last_usable = self._last_empty = time.monotonic()
-        self._lure: Future | None = None
+        self._lure: Future[Any] | None = None
         self.workers: dict[str, Worker] = {}
         self.for_geometry: list[Worker] = []
         self.for_ripser: list[str] = []

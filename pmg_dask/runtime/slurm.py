@@ -28,6 +28,7 @@ from pmg_dask.runtime.cluster import (
     WORKER_ENVIRONMENT,
     Cluster,
     WorkerCommand,
+    address_of,
     dashboard_link,
     describe_pools,
     driver_arguments,
@@ -117,7 +118,7 @@ class _Jobs:
         for name, pool in self._slurm.pools().items():
             for _ in range(pool.count - running[name]):
                 worker = f"{name}-{uuid.uuid4().hex[:8]}"
-                address = self._client.scheduler.address
+                address = address_of(self._client)
                 script = _worker_script(self._slurm, name, pool, address, self._keys, worker)
                 folder = _directory(self._slurm)
                 try:

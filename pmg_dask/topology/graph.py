@@ -77,16 +77,14 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     cuts = [0, *to_host(ends[side - 1 :: side]).tolist()]
     edges = xp.empty((3, cuts[-1]), xp.int32)
     _list_edges(clouds * side if cuts[-1] else 0, lengths, done, ends - counts, edges)
-    high, low, bits = to_host(edges)
+    edges = to_host(edges)
     # Ripser is a fifth faster with the central vertices last.
+    low, high = (np.repeat(sizes - 1, np.diff(cuts)) - edges[:2]).astype(np.uint16)
+    squared = edges[2].view(np.float32)
     return [
-        Graph(n, _flip(high[i:j], n), _flip(low[i:j], n), bits[i:j].view(np.float32))
+        Graph(n, low[i:j], high[i:j], squared[i:j])
         for n, i, j in zip(sizes.tolist(), cuts, cuts[1:], strict=False)
     ]
-
-
-def _flip(vertices: np.ndarray, n: int) -> np.ndarray:
-    return (n - 1 - vertices).astype(np.uint16)
 
 
 def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -64,6 +65,17 @@ def test_each_pool_gets_its_own_tasks(request, bare, long_store, undisturbed, tm
 
 def _received(dask_worker):
     return list(dask_worker.transfer_incoming_log)
+
+
+@pytest.mark.gpu
+def test_cuda_never_starts_in_the_callers_process(cupy, store, tmp_path):
+    script = (
+        "import ctypes, sys, pmg_dask as pmg;"
+        "assert 'CuPy' in pmg.sweep(*sys.argv[1:]).attrs['devices'];"
+        "count = ctypes.byref(ctypes.c_int());"
+        "assert ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(count) == 3"  # not initialised
+    )
+    subprocess.run([sys.executable, "-c", script, store, tmp_path / "r"], check=True)
 
 
 def test_a_gpu_pool_alone_runs_ripser_too(bare, store, tmp_path):
