@@ -14,6 +14,10 @@ Store = Annotated[str, Option(help="A path or URL. It is made if need be.")]
 Replace = Annotated[bool, option("Replace runs that have other data.", "--replace")]
 
 
+def _listed(text: str | None) -> list[str] | None:
+    return [word.strip() for word in (text or "").split(",") if word.strip()] or None
+
+
 @app.command()
 def extract(
     model: Annotated[
@@ -67,7 +71,7 @@ def extract(
         store,
         say,
         checkpoint=checkpoint,
-        layers=[layer.strip() for layer in (layers or "").split(",") if layer.strip()],
+        layers=_listed(layers),
         pooling=pooling,
         channels=channels,
         fit=fit,
@@ -109,11 +113,11 @@ def train(
     table = training.train(
         config,
         store,
-        only_datasets=datasets,
-        only_models=models,
+        only_datasets=_listed(datasets),
+        only_models=_listed(models),
         replace=replace,
         dry_run=dry_run,
-        seeds=seeds,
+        seeds=_listed(seeds),
         checkpoints=checkpoints,
         cluster=cluster,
         workers=workers,

@@ -75,6 +75,10 @@ def extract_folder(
         raise InputError(
             f"the GPU is out of memory: lower --batch-size from {batch_size}"
         ) from None
+    except RuntimeError as error:
+        if "equal size" not in str(error) and "not resizable" not in str(error):
+            raise
+        raise InputError(f"{model} keeps each image's shape: pass --batch-size 1") from None
 
 
 def _device(name: str | None) -> torch.device:

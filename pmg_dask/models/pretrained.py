@@ -143,7 +143,7 @@ def _from_transformers(name: str) -> Pretrained:
         network.pooler = None
     if not classifies:
         network = getattr(network, "vision_model", network)  # the image tower of CLIP and its kin
-    return Pretrained(network, partial(_process, processor), None)
+    return Pretrained(network.float(), partial(_process, processor), None)
 
 
 def _process(processor: Any, image: Image.Image) -> dict[str, Tensor]:

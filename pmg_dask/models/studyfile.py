@@ -86,9 +86,8 @@ class Model(Recipe):
 
 
 def _seeds(value: Any) -> Any:
-    if isinstance(value, int):
-        return range(value)
-    return [each for each in value.split(",") if each.strip()] if isinstance(value, str) else value
+    """A lone number is a count."""
+    return range(int(value)) if str(value).isdecimal() else value
 
 
 Seeds = Annotated[
@@ -102,8 +101,8 @@ Seeds = Annotated[
 class Study(ClusterSettings):
     seeds: Seeds = (0,)
     training: Recipe = Recipe.parse({})
-    datasets: dict[str, Data] = Field(min_length=1)
-    models: dict[str, Model] = Field(min_length=1)
+    datasets: dict[str, Data]
+    models: dict[str, Model]
     checkpoints: str | None = None
     checkpoint_seconds: float = Field(60, ge=0)
 
@@ -118,7 +117,7 @@ class Study(ClusterSettings):
             sections = given.get(key, {})
             if isinstance(sections, list) and all(isinstance(name, str) for name in sections):
                 sections = {name: {} for name in sections}
-            if not isinstance(sections, Mapping):
+            if not sections or not isinstance(sections, Mapping):
                 raise ValueError(f"give each of the {key} a table of its own, as in [{key}.NAME]")
             return {
                 name: defaults(name) | dict(section) if isinstance(section, Mapping) else section

@@ -78,8 +78,7 @@ def survey(
 
 
 def _chosen(kind: str, known: Mapping[str, T], names: str | Iterable[str] | None) -> dict[str, T]:
-    wanted = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
-    wanted = list(wanted or known)
+    wanted = [names] if isinstance(names, str) else list(names or known)
     for name in wanted:
         if name not in known:
             raise unknown(kind, name, known)

@@ -52,6 +52,12 @@ def test_study_files():
         assert studyfile.Study.parse({"datasets": ["digits"]} | tomllib.loads(text)).models
 
 
+def test_a_lone_number_of_seeds_is_a_count():
+    for given, seeds in (2, (0, 1)), ("2", (0, 1)), ([2], (2,)):
+        study = {"seeds": given, "datasets": ["digits"], "models": ["resnet18"]}
+        assert studyfile.Study.parse(study).seeds == seeds
+
+
 def test_every_setting_is_described():
     manual = "".join(
         (ROOT / "docs" / page).read_text("utf-8") for page in ("train.md", "regularisation.md")

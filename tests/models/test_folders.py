@@ -123,6 +123,17 @@ def test_a_transformers_model(kind, folder, tmp_path):
     np.testing.assert_allclose(found.embeddings, expected, atol=1e-5)
 
 
+def test_a_processor_that_keeps_shapes_needs_batches_of_one(folder, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ResNetConfig(hidden_sizes=[8], depths=[1], embedding_size=4)
+    for part in transformers.ResNetModel(config), transformers.ViTImageProcessor(do_resize=False):
+        part.save_pretrained(tmp_path / "net")
+    Image.new("RGB", (40, 20)).save(folder / "red" / "wide.png")
+    given = "extract", "--model", tmp_path / "net", "--images", folder, "--store", tmp_path / "s"
+    assert "pass --batch-size 1" in refused(*given)
+    assert command(*given, "--batch-size", 1).code == 0
+
+
 def test_a_checkpoint(arguments, network, folder, tmp_path, device):
     done = command(*arguments, "--images", folder, "--device", device)
     assert "from the model's head, taken to be in the order of the classes" in done.err
