@@ -15,7 +15,7 @@ from pmg_dask import analysis, pages
 from pmg_dask.runs import AXES
 from pmg_dask.table import STATUSES, Table
 
-_PAGE_SHARE = 0.02  # of the driver's time
+_PAGE_SHARE = 0.03  # of the driver's time
 _LOG_SECONDS = 30
 
 
@@ -47,8 +47,10 @@ class Monitor:
                     self._next_log = now + _LOG_SECONDS
                     self._console.print(f"Cells {finished}/{total} {pace}")
                 if now > self._next_page or last:
+                    start = time.thread_time()
                     self._show_page(self._page(finished, pace))
-                    self._next_page = now + max(1.0, (time.monotonic() - now) / _PAGE_SHARE)
+                    cost = time.thread_time() - start if finished else 0
+                    self._next_page = now + max(1.0, cost / _PAGE_SHARE)
 
             yield update
             update(last=True)

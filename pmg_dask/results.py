@@ -192,7 +192,7 @@ class Results:
         # Zarr keeps no order, and gives text a type that much of xarray and pandas cannot use.
         order = dict.fromkeys(["accuracy", *dataset.attrs["measures"].split(), *ABOUT_CELLS])
         texts = {n: x.astype(object) for n, x in dataset.variables.items() if x.dtype.kind == "T"}
-        return dataset.assign(texts)[list(order)].drop_encoding()
+        return dataset.assign(texts)[[name for name in order if name in dataset]].drop_encoding()
 
     def _packs(self) -> Iterator[tuple[list[Record], str]]:
         """A file's name ends in its digest. The cells of a damaged one are done again."""

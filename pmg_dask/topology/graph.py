@@ -2,7 +2,7 @@
 
 It holds the edges that can give birth to a loop (those with an empty lune), the edges that can
 kill one (those whose lune is in several pieces), and enough earlier edges to fill a triangle on
-each. docs/methods.md has the argument; `lunes` has the terms.
+each. docs/internals.md has the argument; `lunes` has the terms.
 """
 
 from __future__ import annotations
