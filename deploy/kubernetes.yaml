@@ -34,6 +34,8 @@ spec:
           value: '134217728'
         - name: MALLOC_MMAP_THRESHOLD_
           value: '33554432'
+        - name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE
+          value: 'False'
         - name: CUPY_CUDA_PER_THREAD_DEFAULT_STREAM
           value: '1'
         envFrom: []
@@ -108,6 +110,8 @@ spec:
               value: '134217728'
             - name: MALLOC_MMAP_THRESHOLD_
               value: '33554432'
+            - name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE
+              value: 'False'
             - name: CUPY_CUDA_PER_THREAD_DEFAULT_STREAM
               value: '1'
             envFrom: []
@@ -167,6 +171,8 @@ spec:
               value: '134217728'
             - name: MALLOC_MMAP_THRESHOLD_
               value: '33554432'
+            - name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE
+              value: 'False'
             - name: CUPY_CUDA_PER_THREAD_DEFAULT_STREAM
               value: '1'
             - name: DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES
@@ -268,6 +274,8 @@ spec:
           value: '134217728'
         - name: MALLOC_MMAP_THRESHOLD_
           value: '33554432'
+        - name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE
+          value: 'False'
         - name: CUPY_CUDA_PER_THREAD_DEFAULT_STREAM
           value: '1'
         envFrom: []

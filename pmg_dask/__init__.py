@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pmg_dask.results import open_diagrams as open_diagrams
     from pmg_dask.results import open_results as open_results
     from pmg_dask.sweeps import sweep as sweep
+    from pmg_dask.training import train as train
 
 __version__ = "0.1.0"
 
@@ -44,6 +45,7 @@ _HOMES = {
     "save_figures": "report.gallery",
     "shape_similarity": "clouds",
     "sweep": "sweeps",
+    "train": "training",
     "write_report": "report.page",
 }
 __all__ = list(_HOMES)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -33,36 +35,43 @@ class Folder:
         return str(near) if self.local and os.access(near := next(nearby), os.W_OK) else None
 
     def names(self, under: str = "") -> list[str]:
-        try:
+        with self._access("read"), suppress(FileNotFoundError):
             paths = self.fs.ls(f"{self.path}/{under}".rstrip("/"), detail=False)
-        except FileNotFoundError:
-            return []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        return []
 
     def is_blank(self) -> bool:
         """Whether nothing is here, apart from interrupted writes and hidden files not Zarr's."""
         return all(re.fullmatch(r"\.[^z].*|.*\.partial", name) for name in self.names())
 
     def read(self, name: str) -> bytes | None:
-        try:
+        with self._access("read"), suppress(FileNotFoundError, NotADirectoryError):
             return bytes(self.fs.cat_file(f"{self.path}/{name}"))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return None
 
     def write(self, name: str, data: bytes) -> None:
-        if not self.local:
-            self.fs.pipe_file(f"{self.path}/{name}", data)
-            return
-        target = Path(self.path, name)
-        partial = target.with_name(f"{uuid.uuid4().hex}.partial")
-        try:
+        with self._access("write to"):
+            if not self.local:
+                self.fs.pipe_file(f"{self.path}/{name}", data)
+                return
+            target = Path(self.path, name)
             target.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(data)
-            partial.replace(target)
-        except OSError as error:
-            partial.unlink(missing_ok=True)
-            raise StoreError(f"cannot write to {self.url}: {error.strerror}") from None
+            partial = target.with_name(f"{uuid.uuid4().hex}.partial")
+            try:
+                partial.write_bytes(data)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
 
     def remove(self, name: str) -> None:
-        if self.fs.exists(path := f"{self.path}/{name}"):
-            self.fs.rm(path, recursive=True)
+        with self._access("write to"):
+            if self.fs.exists(path := f"{self.path}/{name}"):
+                self.fs.rm(path, recursive=True)
+
+    @contextmanager
+    def _access(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # an object store's client has exceptions of its own
+            reason = getattr(error, "strerror", None) or error
+            raise StoreError(f"cannot {verb} {self.url}: {reason}") from None

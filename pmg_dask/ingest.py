@@ -34,6 +34,7 @@ def add_run(
     *,
     class_names: Any = None,
     accuracy: Any = None,
+    depth: int | None = None,
     replace: bool = False,
     **axes: Any,
 ) -> bool:
@@ -41,8 +42,8 @@ def add_run(
 
     `axes` are any of dataset, model, seed, split, layer and epoch. `embeddings` are read in blocks,
     so they may be a memory map, or an HDF5 or Zarr array. `predictions` may be logits, and
-    `accuracy` maps each class to its held-out accuracy. A run that is already there with different
-    data is refused unless `replace` is set.
+    `accuracy` maps each class to its held-out accuracy. `depth` orders layers whose names do not.
+    A run that is already there with different data is refused unless `replace` is set.
     """
     target = Store(store)
     if not hasattr(embeddings, "shape"):
@@ -52,7 +53,7 @@ def add_run(
     rows = _by_class(embeddings, classes, target.folder.scratch())
     ends = np.cumsum([0, *classes.sizes]).tolist()
     run = Run.of(place(axes), (rows[start:stop] for start, stop in pairwise(ends)), classes)
-    return target.add(run, rows, classes, replace)
+    return target.add(replace_fields(run, depth=depth), rows, classes, replace)
 
 
 def _by_class(embeddings: Any, classes: Classes, folder: str | None) -> Spool:

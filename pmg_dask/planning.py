@@ -20,7 +20,7 @@ from pmg_dask.sweepfile import SweepSettings
 from pmg_dask.tasks import Work
 from pmg_dask.tuning import representatives, resolve_k
 
-WORKER_BYTES = 350 * 2**20
+WORKER_BYTES = 500 * 2**20
 """What a worker takes before it holds any data."""
 
 
@@ -119,7 +119,7 @@ class Backlog:
             self.store,
             tasks=len(self.works),
             seconds=sum(map(seconds, self.works)),
-            worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / 0.8),  # Dask pauses at 80%
+            worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / 0.8),  # with headroom
             largest=f"{name}, with {largest.cell.size:,} points,",
             remedy="take seeded subsamples with --sample-size",
             landmark=f"{run_path(largest.source.axes)}/zarr.json",

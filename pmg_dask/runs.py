@@ -63,6 +63,7 @@ class Run:
     digests: list[str]
     digest: str  # of the embeddings, labels, predictions and accuracies together
     held_out: bool  # false for accuracies on a training split
+    depth: int | None = None  # puts its layer in order among the model's others
 
     @classmethod
     def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:

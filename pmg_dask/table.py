@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from importlib import metadata
@@ -177,15 +178,18 @@ def positions(keys: Sequence[str]) -> dict[str, list[int]]:
 def coordinates(plan: Plan) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each axis in use, its values and each cell's position among them."""
     of_run = np.array([cell.run for cell in plan.cells])
+    depths = {run.axes.get("layer", ""): run.depth for run in plan.runs if run.depth is not None}
     axes = {}
     for axis in AXES:
         if any(axis in run.axes for run in plan.runs):
-            values, at = _coordinate(axis, [run.axes.get(axis, "") for run in plan.runs])
+            values, at = _coordinate(axis, [run.axes.get(axis, "") for run in plan.runs], depths)
             axes[axis] = values, at[of_run]
-    return axes | {"label": _coordinate("label", [cell.label for cell in plan.cells])}
+    return axes | {"label": _coordinate("label", [cell.label for cell in plan.cells], {})}
 
 
-def _coordinate(axis: str, values: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def _coordinate(
+    axis: str, values: Sequence[str], depths: dict[str, int]
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and where each given one stands among them.
 
     Numbers come back as integers where nothing is lost by it, so `007` stays text.
@@ -196,6 +200,8 @@ def _coordinate(axis: str, values: Sequence[str]) -> tuple[np.ndarray, np.ndarra
     )
     if numeric:
         names.sort(key=int)
+    if axis == "layer" and depths.keys() >= set(names) - {""}:
+        names.sort(key=lambda name: depths.get(name, math.inf))
     position = {name: i for i, name in enumerate(names)}
     distinct = np.array(names, np.int64 if numeric else object)
     return distinct, np.array([position[value] for value in values])

@@ -232,3 +232,12 @@ def test_the_demo(tmp_path):
     assert "90 cells: 90 done" in done.stderr
     assert pmg.open_results(tmp_path / "results").accuracy.mean() > 0.85
     assert "<svg" in (tmp_path / "report.html").read_text()
+
+
+def test_layers_follow_their_depth_or_else_their_names(tmp_path, client):
+    for store, depths in ("named", [None] * 3), ("deep", [5, 0, 2]):
+        for layer, depth in zip(["avgpool", "block9", "block10"], depths, strict=True):
+            pmg.add_run(tmp_path / store, **small_run(), layer=layer, depth=depth)
+        found = pmg.sweep(tmp_path / store, tmp_path / "r", client, measures="tle", progress=False)
+        first = ["avgpool"] * (store == "named")
+        assert found.layer.values.tolist() == [*first, "block9", "block10", "avgpool"][:3]

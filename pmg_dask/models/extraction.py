@@ -19,7 +19,7 @@ from pmg_dask.files import Location
 from pmg_dask.ingest import add_run
 from pmg_dask.models import probe
 from pmg_dask.models.heads import match_head
-from pmg_dask.models.taps import PENULTIMATE, Pooling, Taps
+from pmg_dask.models.taps import OUTPUT, PENULTIMATE, Pooling, Taps
 from pmg_dask.runs import describe, place
 from pmg_dask.spool import Spool
 from pmg_dask.store import Store
@@ -101,13 +101,13 @@ def extract(
 
     names = {name: i for i, name in enumerate(found.classes)}
     numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
+    order = [*_by_output(network), PENULTIMATE, OUTPUT]
     runs = []
     for layer, x in found.spools.items():
         predictions = numbers[predicted[layer]] if predicted else None
         labels, at, (n, p) = found.labels, places[layer], x.shape
-        changed = add_run(
-            store, x, labels, predictions, class_names=list(names), replace=replace, **at
-        )
+        options: Any = {"class_names": list(names), "depth": order.index(layer), "replace": replace}
+        changed = add_run(store, x, labels, predictions, **options | at)
         accuracy = None if predictions is None else float(np.mean(predictions == labels))
         runs.append(Extracted(at, (n, p), source, accuracy, changed))
         right = "" if accuracy is None else f", {accuracy:.1%} right"
@@ -115,6 +115,13 @@ def extract(
             f"{'Stored' if changed else 'Already stored'} {describe(at)}: {n:,} × {p:,}{right}"
         )
     return runs
+
+
+def _by_output(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    """The names of a network's layers as they are declared, each after its own parts."""
+    for name, child in module.named_children():
+        yield from _by_output(child, f"{prefix}{name}.")
+        yield prefix + name
 
 
 class Recorder:

@@ -80,13 +80,13 @@ def _vega() -> str:
     """The plotting library's script. Bundling it takes seconds, so it is kept for next time."""
     cache = Folder(platformdirs.user_cache_path("pmg-dask"))
     name = f"vega-{metadata.version('vl-convert-python')}.js"
-    with suppress(OSError):
+    with suppress(StoreError):
         if script := cache.read(name):
             return script.decode()
     import vl_convert
 
     bundle = vl_convert.javascript_bundle().replace("</script", r"<\/script")
-    with suppress(OSError, StoreError):  # a home folder may be read-only
+    with suppress(StoreError):  # a home folder may be read-only
         cache.write(name, bundle.encode())
     return bundle
 

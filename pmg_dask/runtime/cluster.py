@@ -31,6 +31,8 @@ WORKER_ENVIRONMENT = {
     # Dask has malloc return memory at once, and each class would then fault it in again.
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    # A worker that paused for memory which it cannot free would stall the sweep for good.
+    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
     "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1",
 }
 PRIVATE_WORKER = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]

@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from pmg_dask.models import Recorder, extract
 from pmg_dask.models.heads import match_head
 from pmg_dask.models.taps import Taps
+from pmg_dask.store import Store
 
 
 def loader(seed=0, **options):
@@ -61,6 +62,13 @@ def test_a_layer_is_read_before_the_next_overwrites_it(tmp_path):
         np.testing.assert_allclose(stored(tmp_path, layer="0").embeddings, network[0](x), atol=1e-5)
         output = network.eval()(x)
     np.testing.assert_allclose(stored(tmp_path, layer="output").embeddings, output, atol=1e-5)
+
+
+def test_layers_are_ordered_as_in_the_network(tmp_path):
+    layers = ["output", "penultimate", "1", "0"]
+    extract(perceptron(), loader(), tmp_path, layers=layers)
+    runs = sorted(Store(tmp_path).runs(), key=lambda run: run.depth)
+    assert [run.axes["layer"] for run in runs] == layers[::-1]
 
 
 def test_a_head_for_other_classes_predicts_nothing(tmp_path, capsys):
