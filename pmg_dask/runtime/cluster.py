@@ -85,6 +85,8 @@ def require(extra: str, *modules: str) -> None:
 @contextmanager
 def scheduler(dashboard: str | None, **options: Any) -> Iterator[Client]:
     """A scheduler in this process, with no workers yet."""
+    # It would report the workers that we stop, with a traceback, after the silence below has ended.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     # The driver decides what to do about a task whose worker died, so it should hear at once.
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
