@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -38,6 +39,6 @@ def train(store: Location) -> Iterator[tuple[str, int, float]]:
             for weights, bias in zip(network.coefs_[:-1], network.intercepts_, strict=False):
                 hidden = np.maximum(hidden @ weights + bias, 0)
             predictions = network.predict(images[testing])
-            axes = {"model": model, "seed": seed, "split": "test"}
+            axes: dict[str, Any] = {"model": model, "seed": seed, "split": "test"}
             add_run(store, hidden.astype("f4"), labels[testing], predictions, replace=True, **axes)
             yield model, seed, float(np.mean(predictions == labels[testing]))

@@ -106,7 +106,8 @@ def import_files(
         named: Any = {role: fill_in(text) for role in NAMES if (text := getattr(hints, role))}
         try:
             with open_run(file, replace_fields(hints, scratch=scratch, **named)) as arrays:
-                return file, add_run(store, replace=replace, **arrays | placed[file])
+                arrays |= placed[file]
+                return file, add_run(store, replace=replace, **arrays)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
 

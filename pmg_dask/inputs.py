@@ -211,11 +211,12 @@ def _accuracies(given: Any, names: list[str], known: list[str] | None) -> list[f
         table = {str(key): float(value) for key, value in pairs}
     except (TypeError, ValueError) as error:
         raise InputError(f"accuracy must hold a number per class: {error}") from None
-    if known and table.keys().isdisjoint(known):
-        if len(table) == len(known) and "0" not in table:
-            raise InputError("accuracy must name the classes, or number them from 0")
-        table = {name: table.get(str(i), math.nan) for i, name in enumerate(known)}
-    elif not known and not hasattr(given, "items") and not table.keys() >= set(names):
+    by_number = not hasattr(given, "items")
+    if known and (by_number or table.keys().isdisjoint(known)):
+        if table.keys() != set(map(str, range(len(known)))):
+            raise InputError(f"accuracy must name the classes, or number all {len(known)} from 0")
+        table = {name: table[str(i)] for i, name in enumerate(known)}
+    elif by_number and table.keys() != set(names):  # it could be a list by epoch
         raise InputError(f"a list of accuracies is for classes 0 to {len(table) - 1}: name them")
     values = np.array([table.get(name, math.nan) for name in names])
     if np.isnan(values).all():

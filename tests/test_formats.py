@@ -192,6 +192,30 @@ def test_labels_stay_as_written(folder, form):
     )
 
 
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("numbered", [True, False])
+def test_a_table_of_class_names(folder, header, numbered):
+    np.savez(folder / "m.npz", x=X, y=LABELS, preds=PREDICTIONS)
+    names = pd.Series(list("fedcba"), name="name")
+    (names[::-1] if numbered else names).to_csv(folder / "n.csv", header=header, index=numbered)
+    (run,) = Store(imported(folder / "m.npz", "--class-names", folder / "n.csv")).runs()
+    assert (run.labels, run.accuracies) == (list("abcdef"), ACCURACY[::-1])
+
+
+def test_splits_in_one_file_are_never_mixed(folder):
+    arrays = {
+        "train_x": X,
+        "train_y": LABELS,
+        "test_x": X,
+        "test_y": LABELS,
+        "test_preds": PREDICTIONS,
+    }
+    np.savez(folder / "m.npz", **arrays)
+    for split in "test", "train":
+        store = imported(folder / "m.npz", "--embeddings", f"{split}_x", "--split", split)
+    assert [run.accuracies for run in Store(store).runs()] == [ACCURACY, [None] * 6]
+
+
 def test_runs_align_by_name_and_datasets_share_a_store(tmp_path, client):
     store, flipped = tmp_path / "s", (5 - LABELS, 5 - PREDICTIONS)
     pmg.add_run(store, X, LABELS, PREDICTIONS, class_names=NAMES, dataset="a", seed=0)
@@ -222,6 +246,7 @@ def test_runs_align_by_name_and_datasets_share_a_store(tmp_path, client):
         ({"x": X}, "--labels"),
         ({"x": X, "y": LABELS + 1, "logits": LOGITS}, "give class_names in the columns' order"),
         ({"x": X, "y": LABELS + 1, "accuracy": ACCURACY}, "for classes 0 to 5"),
+        ({"x": X, "y": LABELS, "accuracies": np.linspace(0, 1, 90)}, "for classes 0 to 89"),
     ],
 )
 def test_ambiguous_arrays(folder, arrays, message):

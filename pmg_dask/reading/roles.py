@@ -71,6 +71,13 @@ def candidates(role: str, names: Iterable[str]) -> list[str]:
     return []
 
 
+def same_split(a: str, b: str) -> bool:
+    """Whether two names leave it possible that they are of one split."""
+    pattern = re.compile(f"(?<![a-z]){_SPLIT}(?![a-z])")
+    first, second = (pattern.search(name.lower()) for name in (a, b))
+    return not first or not second or first[0] == second[0]
+
+
 def choose(role: str, names: Iterable[str], asked: str | None) -> str | None:
     """The name that has this role, if any has."""
     names = list(names)

@@ -18,7 +18,7 @@ from pmg_dask.reading.companions import TEXT, companions
 from pmg_dask.reading.containers import ALONE, Arrays
 from pmg_dask.reading.faults import explaining, within
 from pmg_dask.reading.folders import read_folder
-from pmg_dask.reading.roles import NAMES, Hints, choose, listed
+from pmg_dask.reading.roles import NAMES, Hints, choose, listed, same_split
 from pmg_dask.reading.shaping import Ready, as_matrix
 from pmg_dask.spool import Rows
 
@@ -38,12 +38,15 @@ def open_run(file: Path, hints: Hints) -> Iterator[dict[str, Any]]:
     with ExitStack() as stack, explaining():
         arrays, by_role = open_arrays(file, hints, stack)
         found: dict[str, Any] = {}
+        names = list(arrays)
         for role in NAMES:
-            asked = getattr(hints, role)
+            asked = None if by_role and role in arrays else getattr(hints, role)
             if role != "embeddings" and asked and asked not in arrays and Path(asked).is_file():
                 found[role] = _companion(Path(asked), role, hints, stack)
-            elif name := choose(role, arrays, None if by_role and role in arrays else asked):
+            elif name := choose(role, arrays if asked else names, asked):
                 found[role] = arrays[name]()
+                if role == "embeddings":  # test_features never go with train_labels
+                    names = [each for each in names if same_split(each, name)]
         if "embeddings" not in found:
             found["embeddings"] = _only_matrix(arrays, hints)
         if by_role or ALONE in arrays:
@@ -78,9 +81,9 @@ def _companion(file: Path, role: str, hints: Hints, stack: ExitStack) -> Any:
         if file.suffix.lower() == ".json":
             return json.loads(file.read_bytes())
         if file.suffix.lower() in TEXT:
-            from pmg_dask.reading import tables
+            from pmg_dask.reading.lists import read_list
 
-            return tables.small_table(file, role, hints)
+            return read_list(file, role, hints)
         arrays, _ = open_arrays(file, hints, stack)
         if (name := ALONE if ALONE in arrays else choose(role, arrays, None)) is None:
             raise InputError(f"none of {listed(arrays)} is named as {role} are")
