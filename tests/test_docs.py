@@ -38,5 +38,6 @@ def test_every_measure_and_setting_is_described():
 
 def test_links_lead_somewhere():
     for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", file.read_text("utf-8")):
+        prose = re.sub("```.*?```|`.*?`", "", file.read_text("utf-8"), flags=re.DOTALL)
+        for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
             assert (file.parent / target).exists(), f"{file.name} links to {target}"

@@ -147,4 +147,6 @@ def test_a_cell_that_keeps_killing_its_worker_fails_alone(tmp_path, out):
         assert sweep.returncode == 1
     assert "failed: class 2 of model=model seed=0" in errors
     assert "its worker died each time" in errors
-    assert_same(pmg.open_results(out).drop_sel(label=2), pmg.analyze(**run).drop_sel(label=2))
+    between = ["nearest_mean_distance", "cdnv", "reason"]  # these need the failed class's mean
+    both = pmg.open_results(out), pmg.analyze(**run)
+    assert_same(*(each.drop_sel(label=2).drop_vars(between) for each in both))
