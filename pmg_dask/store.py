@@ -14,7 +14,7 @@ import zarr
 
 from pmg_dask.errors import InputError, StoreError
 from pmg_dask.files import Folder, Location
-from pmg_dask.inputs import Classes
+from pmg_dask.inputs import Classes, natural_order
 from pmg_dask.runs import Run, describe, digest, embeddings_path, run_path
 from pmg_dask.spool import Spool
 
@@ -34,7 +34,7 @@ class Store:
         with self._reading("its list of runs"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Object at")  # stray files, such as .DS_Store
             groups = dict(root["runs"].groups()) if "runs" in root else {}
-            found = [_described(groups[name]) for name in sorted(groups)]
+            found = [_described(groups[name]) for name in natural_order(groups)]
         return [run for run in found if run]
 
     def add(self, run: Run, embeddings: Spool, classes: Classes, replace: bool) -> bool:
