@@ -22,6 +22,7 @@ from pmg_dask.steps import Step
 from pmg_dask.store import Store
 from pmg_dask.sweepfile import SweepSettings
 from pmg_dask.table import Table
+from pmg_dask.terminal import messages
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,9 +61,7 @@ def run(
     own: Sequence[Step] = (),
 ) -> xr.Dataset:
     """`own` holds the steps of those measures in the settings that are not built in."""
-    console = Console(
-        stderr=True, quiet=not progress, markup=False, emoji=False, highlight=False, soft_wrap=True
-    )
+    console = messages(progress)
     results = Results(out)
     plan = make_plan(Store(store), settings, own)
     if not client:

@@ -17,6 +17,7 @@ from pmg_dask.arrays import cpu_count
 from pmg_dask.files import Folder, Location
 from pmg_dask.planning import Demand
 from pmg_dask.runs import describe
+from pmg_dask.terminal import messages
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -58,9 +59,7 @@ def train(
     require_extra()
     from pmg_dask.models.survey import survey
 
-    console = Console(
-        stderr=True, quiet=not progress, markup=False, highlight=False, soft_wrap=True
-    )
+    console = messages(progress)
     trainings = survey(study, store, only_datasets, only_models, replace, dry_run, console.print)
     left = outstanding(trainings)
     errors: dict[str, str] = {}

@@ -28,6 +28,18 @@ def option(help: str, *names: str) -> Any:
     return Option(*names, help=help, show_default=False)
 
 
+# Options that several commands take.
+StoreToFill = Annotated[str, Option(help="A path or URL. It is made if need be.")]
+Replace = Annotated[bool, option("Replace runs that have other data.", "--replace")]
+Cluster = Annotated[
+    str | None,
+    option("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
+]
+Dashboard = Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")]
+DryRun = Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")]
+Only = Annotated[str | None, option("Only these, separated by commas.")]
+
+
 def _version(wanted: bool) -> None:
     if wanted:
         print(f"pmg-dask {__version__}")

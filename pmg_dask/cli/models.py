@@ -8,10 +8,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from pmg_dask.cli.app import app, option, say
-
-Store = Annotated[str, Option(help="A path or URL. It is made if need be.")]
-Replace = Annotated[bool, option("Replace runs that have other data.", "--replace")]
+from pmg_dask.cli.app import (
+    Cluster,
+    Dashboard,
+    DryRun,
+    Only,
+    Replace,
+    StoreToFill,
+    app,
+    option,
+    say,
+)
 
 
 def _listed(text: str | None) -> list[str] | None:
@@ -24,7 +31,7 @@ def extract(
         str, Option(help="A timm or Hugging Face name, a model's folder, or `pmg train`'s weights.")
     ],
     images: Annotated[Path, Option(help="A folder with one subfolder per class.")],
-    store: Store,
+    store: StoreToFill,
     checkpoint: Annotated[Path | None, option("Weights for the timm architecture --model.")] = None,
     layers: Annotated[
         str | None, option("Such as layer3,layer4. By default, the classifier's input.")
@@ -93,19 +100,16 @@ def extract(
 @app.command()
 def train(
     config: Annotated[Path, Option(help="The study's TOML file. Options override it.")],
-    store: Store,
-    datasets: Annotated[str | None, option("Only these, separated by commas.")] = None,
-    models: Annotated[str | None, option("Only these, separated by commas.")] = None,
+    store: StoreToFill,
+    datasets: Only = None,
+    models: Only = None,
     seeds: Annotated[str | None, option("These seeds, separated by commas.")] = None,
     checkpoints: Annotated[str | None, option("A path or URL. By default, by the store.")] = None,
-    cluster: Annotated[
-        str | None,
-        option("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
-    ] = None,
+    cluster: Cluster = None,
     workers: Annotated[int | None, option("Trainings at a time on this machine.")] = None,
-    dashboard: Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
+    dashboard: Dashboard = None,
     replace: Replace = False,
-    dry_run: Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Train datasets × models × seeds, and store their embeddings."""
     from pmg_dask import training

@@ -9,7 +9,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from pmg_dask.cli.app import app, option, say
+from pmg_dask.cli.app import (
+    Dashboard,
+    app,
+    option,
+    say,
+)
 from pmg_dask.errors import InputError
 
 
@@ -51,7 +56,7 @@ def parallax(
     config: Annotated[Path | None, option("The sweep's TOML file, as for `pmg run`.")] = None,
     cluster: Annotated[str | None, option("Where to sweep, as for `pmg run`.")] = None,
     workers: Annotated[int | None, option("CPU workers to start on this machine.")] = None,
-    dashboard: Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
+    dashboard: Dashboard = None,
     dry_run: Annotated[bool, option("Show the sweep's plan only.", "--dry-run")] = False,
 ) -> None:
     """Check whether a model's region has the clusters and holes of its data."""

@@ -5,9 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from pmg_dask.cli.app import app, option, say
+from pmg_dask.cli.app import (
+    Replace,
+    StoreToFill,
+    app,
+    option,
+    say,
+)
 from pmg_dask.reading.roles import Hints, Pool
 
 Text = str | None
@@ -16,7 +22,7 @@ Text = str | None
 @app.command("import")
 def import_(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="A file or folder per run.")],
-    store: Annotated[str, Option(help="A path or URL. It is made if need be.")],
+    store: StoreToFill,
     pattern: Annotated[Text, option("Read axes off names: '{model}_{seed}_{split}.npz'.")] = None,
     model: Annotated[Text, option("By default, the file's name.")] = None,
     seed: Annotated[Text, option("By default, 0.")] = None,
@@ -33,7 +39,7 @@ def import_(
     transpose: Annotated[bool, option("Columns are samples.", "--transpose")] = False,
     pool: Annotated[Pool | None, option("How feature maps or tokens become vectors.")] = None,
     encoding: Annotated[str, option("Of text files. By default, UTF-8.")] = Hints.encoding,
-    replace: Annotated[bool, option("Replace runs that have other data.", "--replace")] = False,
+    replace: Replace = False,
 ) -> None:
     """Add embeddings to a store, from NumPy, PyTorch, safetensors, HDF5, Parquet, CSV or Zarr."""
     from pmg_dask.ingest import import_files, place_files

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pmg_dask.cli.app import app, option, say
+from pmg_dask.cli.app import (
+    Cluster,
+    Dashboard,
+    DryRun,
+    Only,
+    app,
+    option,
+    say,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -45,17 +53,14 @@ def run(
     normalize: Annotated[bool, option("Measure rows of length 1.", "--normalize")] = False,
     null_cloud: Annotated[bool, option("Measure a like Gaussian too.", "--null-cloud")] = False,
     sensitivity: Annotated[bool, option("Try other k, τ and sizes.", "--sensitivity")] = False,
-    models: Annotated[str | None, option("Only these, separated by commas.")] = None,
-    seeds: Annotated[str | None, option("Only these, separated by commas.")] = None,
-    classes: Annotated[str | None, option("Only these, separated by commas.")] = None,
-    cluster: Annotated[
-        str | None,
-        option("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
-    ] = None,
+    models: Only = None,
+    seeds: Only = None,
+    classes: Only = None,
+    cluster: Cluster = None,
     workers: Annotated[int | None, option("CPU workers to start on this machine.")] = None,
-    dashboard: Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")] = None,
+    dashboard: Dashboard = None,
     submit: Annotated[bool, option("Run the driver as a job too, and return.", "--submit")] = False,
-    dry_run: Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Measure what is missing, and print the correlations."""
     from pmg_dask import sweeps

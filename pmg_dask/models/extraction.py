@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
 
@@ -23,6 +22,7 @@ from pmg_dask.models.taps import OUTPUT, PENULTIMATE, Pooling, Taps
 from pmg_dask.runs import describe, place
 from pmg_dask.spool import Spool
 from pmg_dask.store import Store
+from pmg_dask.terminal import messages
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,7 @@ def extract(
     batches of `fit`. `axes` name the run: dataset, model, seed, split and epoch.
     docs/extract.md describes the rest.
     """
-    console = Console(
-        stderr=True, quiet=not progress, markup=False, highlight=False, soft_wrap=True
-    )
+    console = messages(progress)
     named = list(dict.fromkeys([layers] if isinstance(layers, str) else layers or []))
     places = {layer: place(axes | {"layer": layer}) for layer in named}
     places = places or {PENULTIMATE: place(axes)}
