@@ -13,9 +13,9 @@ from distributed import get_task_stream
 import pmg_dask as pmg
 from benchmarks import peers
 from benchmarks.common import PMG, classes, fill_store, many_classes, process, show, timed
-from pmg_dask.planning import Demand
-from pmg_dask.runtime import local
-from pmg_dask.sweepfile import ClusterSettings
+from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime.clusters import local
+from pmg_dask.runtime.settings import ClusterSettings
 
 
 @contextmanager

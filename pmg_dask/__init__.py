@@ -6,23 +6,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pmg_dask.analysis import correlate as correlate
-    from pmg_dask.clouds import diagram as diagram
-    from pmg_dask.clouds import measure as measure
-    from pmg_dask.clouds import pointwise as pointwise
-    from pmg_dask.clouds import shape_similarity as shape_similarity
+    from pmg_dask.analysis.correlation import correlate as correlate
     from pmg_dask.errors import ClusterError as ClusterError
     from pmg_dask.errors import InputError as InputError
     from pmg_dask.errors import PmgError as PmgError
     from pmg_dask.errors import StoreError as StoreError
-    from pmg_dask.ingest import add_run as add_run
-    from pmg_dask.memory import analyze as analyze
+    from pmg_dask.importing.ingest import add_run as add_run
+    from pmg_dask.pipeline.cloud import diagram as diagram
+    from pmg_dask.pipeline.cloud import measure as measure
+    from pmg_dask.pipeline.cloud import pointwise as pointwise
+    from pmg_dask.pipeline.cloud import shape_similarity as shape_similarity
+    from pmg_dask.pipeline.in_memory import analyze as analyze
+    from pmg_dask.pipeline.sweep import sweep as sweep
     from pmg_dask.report.gallery import figures as figures
     from pmg_dask.report.gallery import save_figures as save_figures
     from pmg_dask.report.page import write_report as write_report
-    from pmg_dask.results import open_diagrams as open_diagrams
-    from pmg_dask.results import open_results as open_results
-    from pmg_dask.sweeps import sweep as sweep
+    from pmg_dask.results.folder import open_diagrams as open_diagrams
+    from pmg_dask.results.folder import open_results as open_results
     from pmg_dask.training import train as train
 
 __version__ = "0.1.0"
@@ -33,18 +33,18 @@ _HOMES = {
     "InputError": "errors",
     "PmgError": "errors",
     "StoreError": "errors",
-    "add_run": "ingest",
-    "analyze": "memory",
-    "correlate": "analysis",
-    "diagram": "clouds",
+    "add_run": "importing.ingest",
+    "analyze": "pipeline.in_memory",
+    "correlate": "analysis.correlation",
+    "diagram": "pipeline.cloud",
     "figures": "report.gallery",
-    "measure": "clouds",
-    "open_diagrams": "results",
-    "open_results": "results",
-    "pointwise": "clouds",
+    "measure": "pipeline.cloud",
+    "open_diagrams": "results.folder",
+    "open_results": "results.folder",
+    "pointwise": "pipeline.cloud",
     "save_figures": "report.gallery",
-    "shape_similarity": "clouds",
-    "sweep": "sweeps",
+    "shape_similarity": "pipeline.cloud",
+    "sweep": "pipeline.sweep",
     "train": "training",
     "write_report": "report.page",
 }

@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from pmg_dask.files import Location
-from pmg_dask.ingest import add_run
+from pmg_dask._base.files import Location
+from pmg_dask.importing.ingest import add_run
 
 MODELS = {"narrow": (16,), "wide": (128,), "deep": (64, 64, 32)}
 SEEDS = (0, 1, 2)

@@ -68,16 +68,16 @@ def store(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """The steps of every cloud that the workers of `client` compute."""
-    from pmg_dask import compute
+    from pmg_dask.measures import engine
 
     calls = []
-    original = compute.geometry
+    original = engine.geometry
 
     def counting(clouds, steps, *args):
         calls.extend([tuple(step.name for step in steps)] * len(clouds))
         return original(clouds, steps, *args)
 
-    monkeypatch.setattr(compute, "geometry", counting)
+    monkeypatch.setattr(engine, "geometry", counting)
     return calls
 
 
@@ -96,3 +96,27 @@ def page():
         yield page
         browser.close()
     assert not errors
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU: torch finds none")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """train/ and test/, each with noisy 16 × 16 images of three colours."""
+    from PIL import Image
+
+    root, rng = tmp_path_factory.mktemp("pictures"), np.random.default_rng(0)
+    for split, n in ("train", 12), ("test", 6):
+        for name, channel in ("blue", 2), ("green", 1), ("red", 0):
+            (root / split / name).mkdir(parents=True)
+            for i in range(n):
+                pixels = rng.integers(0, 128, (16, 16, 3)) + 127 * (np.arange(3) == channel)
+                Image.fromarray(pixels.astype("u1")).save(root / split / name / f"{i:02}.png")
+    return root

@@ -7,8 +7,8 @@ import nbclient
 import nbformat
 import pytest
 
-from pmg_dask.measures import STEPS
-from pmg_dask.sweepfile import SweepSettings
+from pmg_dask.measures.builtin import STEPS
+from pmg_dask.pipeline.settings import SweepSettings
 
 ROOT = Path(__file__).parents[1]
 

@@ -70,7 +70,7 @@ def extract(
     from pmg_dask.models import require_extra
 
     require_extra()
-    from pmg_dask.models.folders import extract_folder
+    from pmg_dask.models.from_folder import extract_folder
 
     extract_folder(
         model,

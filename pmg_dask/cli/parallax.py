@@ -110,10 +110,10 @@ def _one(
     from contextlib import redirect_stdout
     from dataclasses import replace
 
+    from pmg_dask.importing.roles import Hints
     from pmg_dask.parallax import match, stability, survey
-    from pmg_dask.parallax.loading import Source
+    from pmg_dask.parallax.adapters.loading import Source
     from pmg_dask.parallax.samples import read_sample
-    from pmg_dask.reading.roles import Hints
 
     source = Source.parse(named)
     place = {} if label is None else {"label": label}
@@ -159,24 +159,26 @@ def _sweep(
 ) -> None:
     import pandas as pd
 
-    from pmg_dask import export, sweeps, text
+    from pmg_dask.analysis import tables
     from pmg_dask.parallax import sweep_step
-    from pmg_dask.parallax.cells import verdicts
     from pmg_dask.parallax.result import LINEAR
-    from pmg_dask.results import Results
-    from pmg_dask.sweepfile import SweepSettings
+    from pmg_dask.parallax.step import verdicts
+    from pmg_dask.pipeline import sweep
+    from pmg_dask.pipeline.settings import SweepSettings
+    from pmg_dask.report import terminal
+    from pmg_dask.results.folder import Results
 
     step = sweep_step(**arguments)
     names = ",".join([measures or "", *step.measures])
     settings = SweepSettings.load(config, overrides | {"measures": names})
     if dry_run:
-        plan, scripts = sweeps.preview(store, out, settings, submit=False, own=[step])
+        plan, scripts = sweep.preview(store, out, settings, submit=False, own=[step])
         print(plan, file=sys.stderr if scripts else sys.stdout)
         print(scripts, end="")
         return
-    dataset = sweeps.run(store, out, settings, own=[step])
-    failed = text.problems(dataset, "failed")
-    say("\n".join([text.counts(dataset), *text.problems(dataset, "undefined"), *failed]))
+    dataset = sweep.run(store, out, settings, own=[step])
+    failed = terminal.problems(dataset, "failed")
+    say("\n".join([terminal.counts(dataset), *terminal.problems(dataset, "undefined"), *failed]))
 
     results = Results(out)
     done = results.plan()
@@ -195,7 +197,7 @@ def _sweep(
     if pairs:
         columns = [*dataset["status"].dims, "row_a", "row_b", "radius", "fraction"]
         pairs.parent.mkdir(parents=True, exist_ok=True)
-        pairs.write_bytes(export.to_csv(pd.DataFrame(leaving, columns=columns)))
+        pairs.write_bytes(tables.to_csv(pd.DataFrame(leaving, columns=columns)))
         say(f"Pairs: {pairs}")
     if failed:
         raise Exit(1)

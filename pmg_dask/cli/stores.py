@@ -14,7 +14,7 @@ from pmg_dask.cli.app import (
     option,
     say,
 )
-from pmg_dask.reading.roles import Hints, Pool
+from pmg_dask.importing.roles import Hints, Pool
 
 Text = str | None
 
@@ -42,8 +42,8 @@ def import_(
     replace: Replace = False,
 ) -> None:
     """Add embeddings to a store, from NumPy, PyTorch, safetensors, HDF5, Parquet, CSV or Zarr."""
-    from pmg_dask.ingest import import_files, place_files
-    from pmg_dask.runs import describe
+    from pmg_dask._base.axes import describe
+    from pmg_dask.importing.ingest import import_files, place_files
 
     axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
     names = embeddings, labels, predictions, class_names, accuracy
@@ -60,8 +60,8 @@ def info(store: Annotated[str, Argument(metavar="STORE", help="A path or URL.")]
     from rich.console import Console
     from rich.table import Table
 
-    from pmg_dask.runs import AXES
-    from pmg_dask.store import Store
+    from pmg_dask._base.axes import AXES
+    from pmg_dask.store.embeddings import Store
 
     runs = Store(store).runs()
     axes = [axis for axis in AXES if any(axis in run.axes for run in runs)]

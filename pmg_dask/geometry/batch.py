@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from pmg_dask.arrays import Array, copy_into, namespace, on_gpu, squared_norms, to_host
+from pmg_dask._base.arrays import Array, copy_into, namespace, on_gpu, squared_norms, to_host
 from pmg_dask.errors import InputError
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step

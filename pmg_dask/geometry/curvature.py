@@ -7,7 +7,7 @@ they are, which keeps them well conditioned, and rescale θ afterwards.
 
 from __future__ import annotations
 
-from pmg_dask.arrays import Array, namespace
+from pmg_dask._base.arrays import Array, namespace
 from pmg_dask.geometry.linalg import determinant, dot, least_squares, top_eigenpairs
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods, load
 from pmg_dask.kernels import Scratch, inline, lane_kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pmg_dask.arrays import Array, namespace
+from pmg_dask._base.arrays import Array, namespace
 from pmg_dask.geometry.curvature import RANK_CUTOFF
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, squared_norms, to_host
+from pmg_dask._base.arrays import Array, namespace, squared_norms, to_host
 from pmg_dask.geometry.batch import Batch
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole

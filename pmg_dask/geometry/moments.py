@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask.arrays import namespace, to_host
+from pmg_dask._base.arrays import namespace, to_host
 from pmg_dask.geometry.batch import Batch
 from pmg_dask.geometry.distances import Distances
 

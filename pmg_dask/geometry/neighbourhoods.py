@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pmg_dask.arrays import Array, namespace, on_gpu
+from pmg_dask._base.arrays import Array, namespace, on_gpu
 from pmg_dask.geometry.batch import Batch
 from pmg_dask.geometry.distances import Distances
 from pmg_dask.kernels import inline

@@ -18,7 +18,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pmg_dask.arrays import cpu_count
+from pmg_dask._base.arrays import cpu_count
 from pmg_dask.kernels import simd
 from pmg_dask.kernels.source import Inline, callees, link
 

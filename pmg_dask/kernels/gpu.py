@@ -12,7 +12,7 @@ import cupy
 from cupy import exp, fabs, log, sqrt  # noqa: F401  (primitives, looked up by name)
 from cupyx import jit
 
-from pmg_dask.arrays import Array
+from pmg_dask._base.arrays import Array
 from pmg_dask.kernels.source import Inline, link
 
 _BLOCK = 64

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, cast
 
-from pmg_dask.arrays import on_gpu
+from pmg_dask._base.arrays import on_gpu
 
 
 class Scratch:

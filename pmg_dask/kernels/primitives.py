@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from pmg_dask.arrays import Array
+from pmg_dask._base.arrays import Array
 from pmg_dask.kernels.source import primitive
 
 Real: TypeAlias = Any

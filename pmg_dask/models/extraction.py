@@ -13,16 +13,16 @@ import torch
 from rich.progress import track
 from torch import Tensor, nn
 
+from pmg_dask._base.axes import describe, place
+from pmg_dask._base.console import messages
+from pmg_dask._base.files import Location
+from pmg_dask._base.spool import Spool
 from pmg_dask.errors import InputError
-from pmg_dask.files import Location
-from pmg_dask.ingest import add_run
+from pmg_dask.importing.ingest import add_run
 from pmg_dask.models import probe
 from pmg_dask.models.heads import match_head
 from pmg_dask.models.taps import OUTPUT, PENULTIMATE, Pooling, Taps
-from pmg_dask.runs import describe, place
-from pmg_dask.spool import Spool
-from pmg_dask.store import Store
-from pmg_dask.terminal import messages
+from pmg_dask.store.embeddings import Store
 
 
 @dataclass(frozen=True)

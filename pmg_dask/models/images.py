@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch.utils.data import Dataset
 
-from pmg_dask.arrays import cpu_count
+from pmg_dask._base.arrays import cpu_count
 from pmg_dask.errors import InputError
 
 SPLITS = ("train", "test", "val", "valid", "validation")

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pmg_dask.config import Section, unknown
+from pmg_dask._base.validation import Section, unknown
 from pmg_dask.errors import InputError
 
 SMALL_IMAGE = 64

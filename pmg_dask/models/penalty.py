@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from pmg_dask.errors import InputError
-from pmg_dask.models.estimators import local_curvature, local_dimension
-from pmg_dask.models.studyfile import Penalty
+from pmg_dask.models.differentiable import local_curvature, local_dimension
+from pmg_dask.models.options import Penalty
 
 _COINCIDENT = 1e-6  # of the distance to the farthest point of the class
 

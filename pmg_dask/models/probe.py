@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pmg_dask._base.spool import Spool, blocks
 from pmg_dask.errors import InputError
-from pmg_dask.spool import Spool, blocks
 
 C = 0.1
 """The inverse strength of the L2 penalty on standardised features, as in scikit-learn."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
-from pmg_dask.config import unknown
+from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
 
 PENULTIMATE = "penultimate"

@@ -4,7 +4,6 @@ After Smith et al., NeurIPS 2023. Every scale is a radius, half an edge's length
 has the definitions. The training loss needs torch, and is in `pmg_dask.parallax.loss`.
 """
 
-from pmg_dask.parallax.cells import sweep_step
 from pmg_dask.parallax.checking import check, survey
 from pmg_dask.parallax.landmarks import Landmarks, farthest_points
 from pmg_dask.parallax.matching import match
@@ -12,6 +11,7 @@ from pmg_dask.parallax.oracle import ModelError
 from pmg_dask.parallax.perturbation import Stability, stability
 from pmg_dask.parallax.queries import Survey
 from pmg_dask.parallax.result import Feature, Result, Void
+from pmg_dask.parallax.step import sweep_step
 
 __all__ = [
     "Feature",

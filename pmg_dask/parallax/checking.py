@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pmg_dask.parallax.adapters.dispatch import as_model, as_points
 from pmg_dask.parallax.matching import match
-from pmg_dask.parallax.models import as_model, as_points
 from pmg_dask.parallax.options import Options
 from pmg_dask.parallax.oracle import Oracle
 from pmg_dask.parallax.queries import Survey, interrogate

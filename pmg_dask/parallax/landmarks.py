@@ -8,7 +8,7 @@ import numpy as np
 
 from pmg_dask.errors import InputError
 from pmg_dask.geometry.distances import MERGE_WITHIN
-from pmg_dask.parallax.models import as_points
+from pmg_dask.parallax.adapters.dispatch import as_points
 
 
 class Landmarks(NamedTuple):

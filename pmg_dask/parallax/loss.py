@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from pmg_dask.errors import InputError
-from pmg_dask.parallax.networks import margin
+from pmg_dask.parallax.adapters.networks import margin
 from pmg_dask.parallax.oracle import ModelError
 
 __all__ = ["margin", "matching_loss"]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from pmg_dask.config import Section
+from pmg_dask._base.validation import Section
 
 TIE = 1e-6
 """Scales this close, relative to their size, are equal. Ripser works in float32."""

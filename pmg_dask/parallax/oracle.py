@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask.arrays import Array, to_host
+from pmg_dask._base.arrays import Array, to_host
 from pmg_dask.errors import InputError, PmgError
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step

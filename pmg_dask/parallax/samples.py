@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmg_dask.arrays import as_array
-from pmg_dask.config import unknown
+from pmg_dask._base.arrays import as_array
+from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
-from pmg_dask.inputs import group_rows
-from pmg_dask.reading import runfiles
-from pmg_dask.reading.faults import within
-from pmg_dask.reading.roles import Hints, choose, listed
+from pmg_dask.importing import runfiles
+from pmg_dask.importing.faults import within
+from pmg_dask.importing.roles import Hints, choose, listed
+from pmg_dask.store.classes import group_rows
 
 
 class Sample(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from pmg_dask.analysis import CONTROLS, short_names
+from pmg_dask.analysis.correlation import CONTROLS, short_names
+from pmg_dask.analysis.sensitivity import sensitivity_table
 from pmg_dask.report.findings import HEADLINES
-from pmg_dask.report.study import CURVES, Study
-from pmg_dask.sensitivity import sensitivity_table
+from pmg_dask.report.view import CURVES, Study
 
 Spec: TypeAlias = dict[str, Any]
 

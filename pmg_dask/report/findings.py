@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pandas as pd
 
-from pmg_dask.analysis import CONTROLS
-from pmg_dask.measures import BASELINES
+from pmg_dask.analysis.correlation import CONTROLS
+from pmg_dask.measures.builtin import BASELINES
 
 HEADLINES = {
     "tle": "a higher intrinsic dimension",

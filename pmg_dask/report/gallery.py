@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from pmg_dask.config import unknown
+from pmg_dask._base.validation import unknown
 from pmg_dask.report import charts
-from pmg_dask.report.study import Study
+from pmg_dask.report.view import Study
 
 if TYPE_CHECKING:
     import altair

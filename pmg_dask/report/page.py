@@ -15,14 +15,14 @@ import pandas as pd
 import platformdirs
 import xarray as xr
 
-from pmg_dask import pages, text
+from pmg_dask._base.files import Folder, Location
 from pmg_dask.errors import StoreError
-from pmg_dask.files import Folder, Location
-from pmg_dask.measures import BASELINES
-from pmg_dask.report import charts
+from pmg_dask.measures.builtin import BASELINES
+from pmg_dask.report import charts, terminal
 from pmg_dask.report.findings import HEADLINES, findings
-from pmg_dask.report.study import Study
-from pmg_dask.results import Results
+from pmg_dask.report.html import render
+from pmg_dask.report.view import Study
+from pmg_dask.results.folder import Results
 
 _BARS = 1_500_000  # in the whole page, at 4 bytes each
 _LEAST_BARS = 10
@@ -52,13 +52,13 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
     }
     sizes = {axis: dataset.sizes[axis] for axis in dataset["n_samples"].dims}
-    html = pages.render(
+    html = render(
         "report.html",
         sizes=sizes,
-        counts=text.counts(dataset),
+        counts=terminal.counts(dataset),
         incomplete=bool(dataset["status"].isin(["pending", "failed"]).any()),
         findings=findings(final),
-        sampling=text.sampling(dataset),
+        sampling=terminal.sampling(dataset),
         splits=list(
             dict.fromkeys(zip(final.get("split", []), final["accuracy_from"], strict=False))
         ),

@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pmg_dask import pages
 from pmg_dask.parallax import Result, Stability
 from pmg_dask.parallax.result import KINDS, Diagram, scale
+from pmg_dask.report.html import render
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -93,7 +93,7 @@ def write_report(
 ) -> None:
     """Write a self-contained page. `subject` says which data and model it is about."""
     voids = sorted(result.voids, key=lambda v: (v.rips_death - v.parallax_death, -v.rips_death))
-    html = pages.render(
+    html = render(
         "parallax.html",
         result=result,
         subject=subject,

@@ -20,13 +20,13 @@ from typing import Any
 
 from distributed import Future, KilledWorker
 
-from pmg_dask import tasks
 from pmg_dask.errors import ClusterError
-from pmg_dask.planning import Backlog, input_bytes, peak_bytes, seconds
-from pmg_dask.recipe import Recipe
-from pmg_dask.runtime.cluster import Cluster
-from pmg_dask.runtime.pools import Pools, Worker
-from pmg_dask.tasks import Record, Work
+from pmg_dask.measures.recipe import Recipe
+from pmg_dask.plan import tasks
+from pmg_dask.plan.cost import Backlog, input_bytes, peak_bytes, seconds
+from pmg_dask.plan.tasks import Record, Work
+from pmg_dask.runtime.clusters.base import Cluster
+from pmg_dask.runtime.workers import Pools, Worker
 
 _BATCH_SECONDS = 2.0  # on one core: long against Dask's overhead, short enough to lose
 _LEAST_SECONDS = 0.15

@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 from distributed import Future, KilledWorker, Status, get_worker
 
 from pmg_dask.errors import PmgError
-from pmg_dask.planning import Demand
-from pmg_dask.runtime.cluster import Cluster
-from pmg_dask.runtime.pools import Pools, Worker
+from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime.clusters.base import Cluster
+from pmg_dask.runtime.workers import Pools, Worker
 
 Report: TypeAlias = Callable[[float, str], None]
 """A job calls this often, with how far it has come and a few words. It raises to stop the job."""

@@ -7,7 +7,7 @@ outliers, and only edges near it need a closer look. `lunes` describes `shorter`
 
 from __future__ import annotations
 
-from pmg_dask.arrays import Array
+from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import lowest_bit, whole
 from pmg_dask.topology.lunes import before, bit

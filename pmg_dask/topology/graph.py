@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmg_dask.arrays import Array, namespace, to_host
+from pmg_dask._base.arrays import Array, namespace, to_host
 from pmg_dask.kernels import inline, kernel
 from pmg_dask.kernels.primitives import (
     bits_below,

@@ -10,7 +10,7 @@ level, which may. Only the difference between the two needs a look at `lengths`.
 
 from __future__ import annotations
 
-from pmg_dask.arrays import Array
+from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import lowest_bit, set_bits, whole
 

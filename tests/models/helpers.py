@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import zarr
 
-from pmg_dask.store import Store, embeddings_path
+from pmg_dask.store.embeddings import Store, embeddings_path
 
 
 def need_torch():

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pmg_dask.models import studyfile
-from pmg_dask.sweepfile import ClusterSettings
+from pmg_dask.runtime.settings import ClusterSettings
+from pmg_dask.training import settings
 from tests.models.helpers import digests, from_hub, need_torch
 
 ROOT = Path(__file__).parents[2]
@@ -49,20 +49,20 @@ def test_study_files():
     texts = [file.read_text("utf-8") for file in ROOT.glob("deploy/studies/*.toml")]
     texts += blocks("train.md", "toml") + blocks("regularisation.md", "toml")
     for text in texts:
-        assert studyfile.Study.parse({"datasets": ["digits"]} | tomllib.loads(text)).models
+        assert settings.Study.parse({"datasets": ["digits"]} | tomllib.loads(text)).models
 
 
 def test_a_lone_number_of_seeds_is_a_count():
     for given, seeds in (2, (0, 1)), ("2", (0, 1)), ([2], (2,)):
         study = {"seeds": given, "datasets": ["digits"], "models": ["resnet18"]}
-        assert studyfile.Study.parse(study).seeds == seeds
+        assert settings.Study.parse(study).seeds == seeds
 
 
 def test_every_setting_is_described():
     manual = "".join(
         (ROOT / "docs" / page).read_text("utf-8") for page in ("train.md", "regularisation.md")
     )
-    sections = studyfile.Study, studyfile.Data, studyfile.Model, studyfile.Penalty
+    sections = settings.Study, settings.Data, settings.Model, settings.Penalty
     names = {name for section in sections for name in section.model_fields}
     names -= ClusterSettings.model_fields.keys()
     assert [name for name in names if not re.search(rf"[`[\n]{name}[`\]. ]", manual)] == []

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from pmg_dask.models import Recorder, extract
 from pmg_dask.models.heads import match_head
 from pmg_dask.models.taps import Taps
-from pmg_dask.store import Store
+from pmg_dask.store.embeddings import Store
 
 
 def loader(seed=0, **options):
@@ -82,7 +82,7 @@ def test_the_probe_is_scikit_learns_logistic_regression(tmp_path, device, monkey
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    monkeypatch.setattr("pmg_dask.spool._BLOCK_VALUES", 1024)
+    monkeypatch.setattr("pmg_dask._base.spool._BLOCK_VALUES", 1024)
     network, fit = perceptron(9).to(device), loader(1)
     (run,) = extract(network, loader(), tmp_path, fit=fit, split="test")
     extract(network, fit, tmp_path, split="train")

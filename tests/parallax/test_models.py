@@ -101,5 +101,5 @@ def test_a_function_gets_the_kind_of_array_that_the_data_is(xp):
 
 
 def test_importing_parallax_leaves_torch_alone():
-    code = "import sys, pmg_dask.parallax.loading; sys.exit('torch' in sys.modules)"
+    code = "import sys, pmg_dask.parallax.adapters.loading; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -9,7 +9,8 @@ import pytest
 from sklearn.svm import OneClassSVM
 
 import pmg_dask as pmg
-from pmg_dask.parallax import cells, check, sweep_step
+from pmg_dask.parallax import check, sweep_step
+from pmg_dask.parallax import step as cells
 from tests.helpers import command, refused
 from tests.parallax.shapes import circle, ring
 

@@ -1,0 +1,109 @@
+"""NumPy or CuPy: which one an array belongs to, and moving between them."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pmg_dask.errors import InputError
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array."""
+
+
+def on_gpu(x: object) -> bool:
+    return type(x).__module__.partition(".")[0] == "cupy"
+
+
+def namespace(x: Array) -> ModuleType:
+    """The module that computes on `x`."""
+    return device_namespace(on_gpu(x))
+
+
+def device_namespace(gpu: bool) -> ModuleType:
+    return importlib.import_module("cupy") if gpu else np
+
+
+def to_host(x: Array) -> np.ndarray:
+    return x.get() if on_gpu(x) else np.asarray(x)
+
+
+def copy_into(target: Array, source: Array) -> None:
+    if on_gpu(target) and not on_gpu(source):
+        target.set(np.ascontiguousarray(source, target.dtype))
+    else:
+        target[...] = source
+
+
+def as_array(x: Any) -> Array:
+    """`x` as a NumPy array, or as a CuPy array if it is on a GPU and CuPy is installed."""
+    if hasattr(x, "detach"):  # a torch tensor
+        x = x.detach()
+        # NumPy has no bfloat16 or float8.
+        if x.is_floating_point() and x.element_size() < 4 and str(x.dtype) != "torch.float16":
+            x = x.float()
+        if x.is_cuda and importlib.util.find_spec("cupy"):
+            return device_namespace(gpu=True).asarray(x)
+        x = x.cpu()
+    x = x if on_gpu(x) else np.asarray(x)
+    return x.astype(np.float32) if x.dtype.name == "bfloat16" else x
+
+
+def squared_norms(x: Array) -> Array:
+    """Along the last axis."""
+    return (x * x).sum(axis=-1) if on_gpu(x) else np.vecdot(x, x)
+
+
+def cpu_count() -> int:
+    """Cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def device_name(gpu: bool) -> str:
+    """What results record as their maker. Asking for a GPU's name starts CUDA."""
+    if not gpu:
+        return "CPU"
+    cupy = device_namespace(gpu)
+    name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    return f"{name}, CuPy {cupy.__version__}"
+
+
+def gpu_memory() -> int:
+    return int(device_namespace(gpu=True).cuda.Device().mem_info[1])
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"embeddings must have shape (samples, features), not {tuple(shape)}")
+
+
+def as_embeddings(x: Any, first_row: int = 0) -> Array:
+    """`x` as a non-empty, finite, floating-point matrix, on the device where it already is."""
+    try:
+        x = as_array(x)
+        if x.dtype == object:  # such as a DataFrame of nullable columns
+            x = x.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"embeddings must be a table of numbers: {error}") from None
+    if x.dtype.kind not in "fiub":
+        raise InputError(f"embeddings must be real numbers, not {x.dtype}")
+    check_shape(x.shape)
+    if x.dtype.kind != "f":
+        return x.astype(np.result_type(x.dtype, np.float32))
+    step = max(1, 2**22 // x.shape[1])
+    for start in range(0, len(x), step):
+        block = x[start : start + step]
+        # NumPy is slow with float16, whose exponent bits say the same.
+        half = x.dtype == np.float16
+        finite = block.view(np.uint16) & 0x7C00 != 0x7C00 if half else namespace(x).isfinite(block)
+        if not finite.all():
+            row, column = np.argwhere(~to_host(finite))[0].tolist()
+            where = f"row {first_row + start + row}, column {column}"
+            raise InputError(f"embeddings hold {block[row, column]} in {where}")
+    return x.astype(f"f{min(x.dtype.itemsize, 8)}", copy=False)

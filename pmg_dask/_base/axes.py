@@ -1,0 +1,47 @@
+"""The axes that place a run in a study, and the variables that describe a cell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pmg_dask._base.validation import unknown
+
+AXES = ("dataset", "model", "seed", "split", "layer", "epoch")
+
+
+ABOUT_CELLS = {
+    "accuracy": "Share of the class's samples that were predicted correctly",
+    "n_samples": "Points in the class",
+    "n_measured": "Points in each sample that was measured",
+    "duplicates": "Points of such a sample that were merged with another",
+    "comparable": "Whether the class is large enough to enter correlations",
+    "held_out": "Whether the accuracy is on samples that the model was not trained on",
+    "status": "done, undefined, failed or pending; empty where the run lacks the class",
+    "reason": "Why values are missing",
+}
+"""The variables that results hold beside the measures."""
+
+
+def place(given: Mapping[str, Any]) -> dict[str, str]:
+    """The axes that are set, as text and in their usual order. Model and seed always are."""
+    for name in given:
+        if name not in AXES:
+            raise unknown("axis", name, AXES)
+    values = {"model": "model", "seed": 0} | {k: v for k, v in given.items() if v not in (None, "")}
+    return {name: str(values[name]) for name in AXES if name in values}
+
+
+def describe(axes: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in axes.items())
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Distinct names, with resnet9 before resnet18."""
+
+    def key(name: str) -> tuple[list[int | str], str]:
+        parts = re.split("([0-9]+)", name)
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+    return sorted(set(names), key=key)

@@ -1,0 +1,134 @@
+"""From files and arrays into a store."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace as replace_fields
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pmg_dask._base.arrays import as_embeddings, check_shape, cpu_count, to_host
+from pmg_dask._base.axes import describe, place
+from pmg_dask._base.files import Location
+from pmg_dask._base.spool import Spool, blocks
+from pmg_dask.errors import InputError
+from pmg_dask.importing.companions import is_companion
+from pmg_dask.importing.roles import NAMES, Hints
+from pmg_dask.importing.runfiles import open_run
+from pmg_dask.store.classes import Classes, group_rows
+from pmg_dask.store.embeddings import Store
+from pmg_dask.store.runs import Run
+
+_MOST_THREADS = 8
+
+
+def add_run(
+    store: Location,
+    embeddings: Any,
+    labels: Any,
+    predictions: Any = None,
+    *,
+    class_names: Any = None,
+    accuracy: Any = None,
+    depth: int | None = None,
+    replace: bool = False,
+    **axes: Any,
+) -> bool:
+    """Put one run into a store, which is made if need be, and say whether the store changed.
+
+    `axes` are any of dataset, model, seed, split, layer and epoch. `embeddings` are read in blocks,
+    so they may be a memory map, or an HDF5 or Zarr array. `predictions` may be logits, and
+    `accuracy` maps each class to its held-out accuracy. `depth` orders layers whose names do not.
+    A run that is already there with different data is refused unless `replace` is set.
+    """
+    target = Store(store)
+    if not hasattr(embeddings, "shape"):
+        embeddings = as_embeddings(embeddings)
+    check_shape(embeddings.shape)
+    classes = group_rows(embeddings.shape[0], labels, predictions, class_names, accuracy)
+    rows = _by_class(embeddings, classes, target.folder.scratch())
+    ends = np.cumsum([0, *classes.sizes]).tolist()
+    run = Run.of(place(axes), (rows[start:stop] for start, stop in pairwise(ends)), classes)
+    return target.add(replace_fields(run, depth=depth), rows, classes, replace)
+
+
+def _by_class(embeddings: Any, classes: Classes, folder: str | None) -> Spool:
+    """Check the rows and sort them, reading once from start to end."""
+    places = np.argsort(classes.rows)
+    spool = None
+    for start, given in blocks(embeddings):
+        block = to_host(as_embeddings(given, start))
+        spool = spool or Spool(block, folder, len(places))
+        order = np.argsort(targets := places[start : start + len(block)])
+        targets, block = targets[order], block[order]
+        cuts = [0, *(np.flatnonzero(np.diff(targets) > 1) + 1).tolist(), len(block)]
+        for first, last in pairwise(cuts):
+            spool.write(int(targets[first]), block[first:last])
+    assert spool is not None
+    return spool
+
+
+def place_files(
+    files: Sequence[Path], pattern: str | None, axes: Mapping[str, str | None]
+) -> dict[Path, dict[str, str]]:
+    """The run that each file is, leaving out files of labels and such that a wildcard caught."""
+    for file in files:
+        if not file.exists():
+            raise InputError(f"{file}: no such file")
+    placed: dict[str, tuple[Path, dict[str, str]]] = {}
+    for file in [file for file in files if not is_companion(file)] or files:
+        given = {name: value for name, value in axes.items() if value}
+        name = file.resolve().name.removesuffix(".zarr") if file.is_dir() else file.stem
+        found = place({"model": name} | (_match(pattern, file) if pattern else {}) | given)
+        other, _ = placed.setdefault(describe(found), (file, found))
+        if other != file:
+            raise InputError(
+                f"{other} and {file} would both be the run {describe(found)}: "
+                "tell them apart with --pattern, such as '{model}_{seed}.npz'"
+            )
+    return dict(placed.values())
+
+
+def import_files(
+    placed: Mapping[Path, dict[str, str]], store: Location, hints: Hints, replace: bool
+) -> Iterator[tuple[Path, bool]]:
+    """Import several files at a time, yielding for each whether the store changed."""
+    scratch = Store(store).folder.scratch()
+
+    def import_file(file: Path) -> tuple[Path, bool]:
+        def fill_in(text: str) -> str:
+            return re.sub(r"\{(\w+)\}", lambda m: placed[file].get(m[1], m[0]), text)
+
+        named: Any = {role: fill_in(text) for role in NAMES if (text := getattr(hints, role))}
+        try:
+            with open_run(file, replace_fields(hints, scratch=scratch, **named)) as arrays:
+                arrays |= placed[file]
+                return file, add_run(store, replace=replace, **arrays)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+
+    with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
+        yield from pool.map(import_file, placed)  # an error cancels the files not yet begun
+
+
+def _match(pattern: str, file: Path) -> dict[str, str]:
+    """Read axes off the end of a path. Earlier fields take as much as they can."""
+    parts = re.split(r"\{(\w*)\}", pattern)
+    fields = parts[1::2]
+    place(dict.fromkeys(fields))
+    regex = ""
+    for i, part in enumerate(parts):
+        if i % 2 == 0:
+            regex += re.escape(part).replace(r"\*", "[^/]*")
+        elif part in parts[1:i:2]:
+            regex += f"(?P={part})"
+        else:
+            regex += f"(?P<{part}>[^/]+)"
+    if not (match := re.search(f"(?:^|/){regex}/?$", file.absolute().as_posix() + "/")):
+        raise InputError(f"{file}: the name does not fit the pattern {pattern!r}")
+    return match.groupdict()

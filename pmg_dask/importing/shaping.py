@@ -1,0 +1,51 @@
+"""Turning feature maps, tokens and transposed matrices into a row per sample."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pmg_dask._base.arrays import as_array
+from pmg_dask._base.spool import Rows, Spool
+from pmg_dask.errors import InputError
+from pmg_dask.importing.roles import Hints, Pool
+
+
+class Ready(Rows):
+    """Embeddings that are already pooled and turned."""
+
+
+def as_matrix(x: Any, hints: Hints) -> Any:
+    shape = tuple(x.shape)
+    if hints.transpose:
+        if len(shape) != 2:
+            raise InputError(f"--transpose is for matrices, and this has shape {shape}")
+        whole = x[:] if isinstance(x, Rows | Spool) else x
+        return Rows(shape[::-1], lambda rows: as_array(whole[:, rows]).T)
+    if len(shape) <= 2:
+        return x
+    pool = hints.pool or (Pool.flatten if sum(size > 1 for size in shape[1:]) <= 1 else None)
+    if pool is None:
+        raise InputError(
+            f"the embeddings have shape {shape}, like feature maps or tokens: say how each becomes "
+            f"a vector with --pool {' or '.join(Pool)}"
+        )
+
+    def take(rows: slice) -> np.ndarray:
+        block = as_array(x[rows])
+        if pool == Pool.flatten:
+            return block.reshape(len(block), -1)
+        if pool == Pool.first_token:
+            return block[:, 0].reshape(len(block), -1)
+        axes = range(2, len(shape)) if pool == Pool.channels_first else range(1, len(shape) - 1)
+        return block.mean(axis=tuple(axes), dtype=np.result_type(block.dtype, np.float32))
+
+    # Blocks are sized by the pooled width, so each is read in parts that are sized by the full one.
+    def take_in_parts(rows: slice) -> np.ndarray:
+        step = max(1, 2**22 // math.prod(shape[1:]))
+        starts = range(rows.start, rows.stop, step)
+        return np.concatenate([take(slice(i, min(i + step, rows.stop))) for i in starts])
+
+    return Rows((shape[0], take(slice(0, 1)).shape[1]), take_in_parts)

@@ -1,0 +1,1 @@
+"""Turning whatever a user calls a model into a test of membership."""

@@ -1,0 +1,96 @@
+"""How far a sweep has come: a bar in the terminal, and a page for the dashboard."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from pmg_dask._base.axes import AXES
+from pmg_dask.analysis import correlation
+from pmg_dask.report import html
+from pmg_dask.results.table import STATUSES, Table
+
+_PAGE_SHARE = 0.03  # of the driver's time
+_LOG_SECONDS = 30
+
+
+class Monitor:
+    def __init__(self, table: Table, console: Console, show_page: Callable[[str], None]) -> None:
+        self._table, self._console, self._show_page = table, console, show_page
+        self._of_run = np.array([cell.run for cell in table.cells])
+        self._origin = time.monotonic(), self._finished()
+        self._next_bar = self._next_page = 0.0
+        self._next_log = time.monotonic() + _LOG_SECONDS
+
+    @contextmanager
+    def watching(self) -> Iterator[Callable[[], None]]:
+        """Gives a function to call whenever the table may have changed."""
+        total = len(self._table.cells)
+        columns = TextColumn("Cells"), BarColumn(), MofNCompleteColumn(), "{task.description}"
+        with Progress(*columns, console=self._console, refresh_per_second=4) as bar:
+            task = bar.add_task("", total=total)
+
+            def update(last: bool = False) -> None:
+                now = time.monotonic()
+                if now < self._next_bar and not last:
+                    return
+                self._next_bar = now + 0.25
+                finished = self._finished()
+                pace = self._pace(finished)
+                bar.update(task, completed=finished, description=pace)
+                if now > self._next_log and not self._console.is_terminal:
+                    self._next_log = now + _LOG_SECONDS
+                    self._console.print(f"Cells {finished}/{total} {pace}")
+                if now > self._next_page or last:
+                    start = time.thread_time()
+                    self._show_page(self._page(finished, pace))
+                    cost = time.thread_time() - start if finished else 0
+                    self._next_page = now + max(1.0, cost / _PAGE_SHARE)
+
+            yield update
+            update(last=True)
+
+    def _finished(self) -> int:
+        return int((self._table.statuses() != STATUSES.index("pending")).sum())
+
+    def _pace(self, finished: int) -> str:
+        since, then = self._origin
+        if finished == then:
+            return "starting"
+        rate = (finished - then) / (time.monotonic() - since)
+        left = timedelta(seconds=round((len(self._table.cells) - finished) / rate))
+        return f"{rate:,.1f} cells a second, {left} left"
+
+    def _page(self, finished: int, pace: str) -> str:
+        table = self._table
+        counts = np.zeros((len(table.runs), len(STATUSES)), int)
+        np.add.at(counts, (self._of_run, table.statuses()), 1)
+        groups = list(correlation.groups(table.dataset())) if finished else []
+        correlations = {
+            name: [_so_far(group.pairs(name)) for group in groups]
+            for name in (groups[0].values if groups else ())
+        }
+        return html.render(
+            "sweep.html",
+            finished=finished,
+            total=len(table.cells),
+            pace=pace,
+            axes=[axis for axis in AXES if any(axis in run.axes for run in table.runs)],
+            statuses=STATUSES,
+            runs=[
+                (run.axes, dict(zip(STATUSES, row, strict=True)))
+                for run, row in zip(table.runs, counts.tolist(), strict=True)
+            ],
+            groups=correlation.short_names([group.axes for group in groups]),
+            correlations=correlations,
+        )
+
+
+def _so_far(pairs: correlation.Pairs) -> str:
+    return "–" if pairs.obstacle() else f"{pairs.pearson():+.2f} ({len(pairs.classes)})"

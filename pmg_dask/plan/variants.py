@@ -1,0 +1,42 @@
+"""The further plans of a sensitivity analysis: other k, τ and sample sizes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pmg_dask.measures.builtin import DIAGRAM
+from pmg_dask.measures.settings import Sensitivity
+from pmg_dask.plan.cells import Plan
+
+
+def variants_of(plan: Plan) -> dict[tuple[str, float], Plan]:
+    """A plan for each setting and value, the one in use included, of the measures it moves."""
+    recipe = plan.recipe
+    settings = recipe.settings
+    if not settings.sensitivity:
+        return {}
+    size = min((cell.size for cell in plan.cells if cell.comparable), default=0)
+    usual = Sensitivity(
+        k=(10, 20, 40),
+        curvature_k=(settings.curvature_k * 3 // 2,),
+        tau=(0.05, 0.1),
+        fine_tau=(0.005, 0.01, 0.02),
+        sample_size=tuple(n for n in (size // 2, size * 3 // 4) if n >= 4),
+    )
+    asked = usual if settings.sensitivity is True else settings.sensitivity
+    plans = {}
+    for setting, values in asked:
+        moved = [
+            name
+            for step in recipe.steps.values()
+            for name in recipe.names[step.name]
+            if setting in step.parameters
+            or (setting == "sample_size" and not step.whole)
+            or (name in DIAGRAM.measures and setting == ("fine_tau" if "fine" in name else "tau"))
+        ]
+        current = size if setting == "sample_size" else getattr(settings, setting)
+        for value in sorted({*values, current}) if values and moved else ():
+            change = {} if value == current else {setting: value}
+            varied = recipe.changed(measures=moved, sensitivity=False, null_cloud=False, **change)
+            plans[setting, value] = replace(plan, recipe=varied)
+    return plans

@@ -1,0 +1,1 @@
+"""What has been computed: gathered in memory, and saved in a folder."""

@@ -1,0 +1,1 @@
+"""The kinds of cluster: this machine, SLURM, Kubernetes, and one that is already running."""

@@ -1,0 +1,58 @@
+"""A cluster that someone else started."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from distributed import Client, Security
+from distributed.versions import VersionMismatchWarning
+
+from pmg_dask._base.validation import unknown
+from pmg_dask.errors import ClusterError
+from pmg_dask.runtime.clusters.base import Cluster, address_of
+from pmg_dask.runtime.settings import ClusterSettings
+
+KINDS = ("local", "cuda", "slurm", "kubernetes")
+
+
+def check_address(address: str) -> None:
+    if ":" not in address and not address.endswith(".json") and not Path(address).is_file():
+        raise unknown("cluster", address, [*KINDS, "an address", "a scheduler file"])
+
+
+def borrow(client: Client, settings: ClusterSettings) -> Cluster:
+    description = f"the cluster at {address_of(client)}"
+    return Cluster(client, description, client.dashboard_link, settings.wait, settings.needs_gpu)
+
+
+@contextmanager
+def connect(address: str, settings: ClusterSettings) -> Iterator[Cluster]:
+    """Reach a scheduler by its address or its scheduler file."""
+    security = None
+    if tls := settings.tls:
+        security = Security(
+            tls_ca_file=tls.ca,
+            tls_client_cert=tls.cert,
+            tls_client_key=tls.key,
+            require_encryption=True,
+        )
+    # A job that starts along with its scheduler sets `wait`; a mistyped address should fail fast.
+    timeout = settings.wait if "wait" in settings.model_fields_set else 10
+    with open_client(address, security, timeout) as client:
+        yield borrow(client, settings)
+
+
+def open_client(address: str, security: Security | None, timeout: float) -> Client:
+    is_file = ":" not in address or Path(address).is_file()
+    if is_file and not Path(address).is_file():
+        raise ClusterError(f"the scheduler file {address} does not exist")
+    where = {"scheduler_file" if is_file else "address": address}
+    try:
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            return Client(**where, security=security, timeout=timeout, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        reason = " ".join(str(error).split())
+        raise ClusterError(f"cannot reach a scheduler at {address}: {reason}") from None

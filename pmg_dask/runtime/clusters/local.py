@@ -1,0 +1,118 @@
+"""A cluster on this machine, which listens on loopback only.
+
+Workers start as commands rather than through multiprocessing, so the caller's script needs no
+`__main__` guard, and CUDA never starts in its process.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from dask.system import CPU_COUNT
+from distributed.diagnostics import nvml
+from distributed.system import MEMORY_LIMIT
+
+from pmg_dask.errors import ClusterError
+from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime.clusters.base import (
+    LOOPBACK,
+    WORKER_ENVIRONMENT,
+    Cluster,
+    WorkerCommand,
+    address_of,
+    dashboard_link,
+    require,
+    scheduler,
+)
+from pmg_dask.runtime.settings import ClusterSettings, GpuPool, Pool
+
+
+def count_gpus(settings: ClusterSettings) -> int:
+    """The GPUs that dask-cuda would use. NVML answers without starting CUDA."""
+    if settings.cluster == "local":
+        return 0
+    asked = settings.cluster == "cuda" or settings.needs_gpu
+    if asked:
+        require("cuda12 or cuda13", "cupy", "dask_cuda")
+    elif not all(map(importlib.util.find_spec, ["cupy", "dask_cuda"])):
+        return 0
+    count = int(nvml.device_get_count())
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and count:
+        count = len([name for name in visible.split(",") if name.strip() not in ("", "-1")])
+    if asked and not count:
+        raise ClusterError("a GPU was asked for, and none is visible: use --cluster local")
+    return count
+
+
+def size(settings: ClusterSettings, demand: Demand) -> tuple[int, int]:
+    """How many GPU workers and CPU workers to start."""
+    gpus = count_gpus(settings)
+    demand.check_fits(MEMORY_LIMIT, "this machine")
+    if not demand.tasks:
+        return gpus, 0
+    useful = min(demand.tasks, math.ceil(demand.seconds / (8 if gpus else 1)))
+    fitting = CPU_COUNT if gpus else MEMORY_LIMIT // demand.worker_bytes
+    return gpus, settings.workers or max(1, min(CPU_COUNT - 2 * gpus, useful, fitting))
+
+
+def describe(gpus: int, cpus: int) -> str:
+    workers = f"{cpus} CPU worker{'s' * (cpus != 1)}"
+    if gpus:
+        return f"this machine, with {gpus} GPU{'s' * (gpus != 1)} (dask-cuda) and {workers}"
+    return f"this machine, with {workers} and no GPU"
+
+
+@contextmanager
+def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
+    gpus, cpus = size(settings, demand)
+    pools = [Pool(cores=cpus), *([GpuPool(gpus=gpus)] if gpus else [])]
+    threads = 1 if gpus or settings.workers else max(1, CPU_COUNT // cpus)
+    environment = os.environ | WORKER_ENVIRONMENT
+    environment |= {name: str(threads) for name in WORKER_ENVIRONMENT if "NUM_THREADS" in name}
+    with ExitStack() as stack:
+        client = stack.enter_context(scheduler(settings.dashboard, host=LOOPBACK))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pmg-")))
+        log = stack.enter_context((folder / "workers.log").open("w"))
+        processes = []
+        for pool in pools:
+            arguments = WorkerCommand.of(pool).arguments(address_of(client), MEMORY_LIMIT)
+            arguments += ["--host", LOOPBACK, "--local-directory", str(folder)]
+            process = subprocess.Popen(
+                [sys.executable, "-P", *arguments, "--death-timeout", "30"],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is the driver's to handle
+            )
+            stack.callback(_stop, process)
+            processes.append(process)
+
+        def tend() -> None:
+            if any(process.poll() is not None for process in processes):
+                last = Path(log.name).read_text(errors="replace").strip().rpartition("\n")[2]
+                raise ClusterError(f"the workers on this machine stopped: {last}")
+
+        link = dashboard_link(client, settings.dashboard)
+        yield Cluster(client, describe(gpus, cpus), link, settings.wait, bool(gpus), tend)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Workers hold nothing that is worth a slow goodbye."""
+    with suppress(ProcessLookupError, psutil.NoSuchProcess):
+        if hasattr(os, "killpg"):
+            os.killpg(process.pid, signal.SIGKILL)
+        else:
+            for child in [*psutil.Process(process.pid).children(recursive=True), process]:
+                child.kill()
+    process.wait()

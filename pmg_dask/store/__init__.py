@@ -1,0 +1,1 @@
+"""Runs of embeddings, and the Zarr store that holds them."""

@@ -1,0 +1,62 @@
+"""A run: one set of embeddings, placed on the axes of a study."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xxhash
+
+from pmg_dask._base.arrays import Array, to_host
+from pmg_dask.store.classes import Classes
+
+
+def digest(x: np.ndarray) -> str:
+    state = xxhash.xxh3_128(f"{x.dtype.str}{x.shape}".encode())
+    state.update(np.ascontiguousarray(x).data)
+    return state.hexdigest()
+
+
+@dataclass(frozen=True)
+class Run:
+    """What planning needs to know of a run. The lists have one entry per class."""
+
+    axes: dict[str, str]
+    width: int
+    labels: list[str]
+    sizes: list[int]
+    accuracies: list[float | None]
+    digests: list[str]
+    digest: str  # of the embeddings, labels, predictions and accuracies together
+    held_out: bool  # false for accuracies on a training split
+    depth: int | None = None  # puts its layer in order among the model's others
+
+    @classmethod
+    def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:
+        digests, width = [], 0
+        for cloud in clouds:
+            digests.append(digest(to_host(cloud)))
+            width = cloud.shape[1]
+        predicted = None if classes.predictions is None else digest(classes.predictions)
+        parts = digests, classes.names, predicted, classes.given_accuracies
+        whole = xxhash.xxh3_128_hexdigest(repr(parts).encode())
+        training = re.search("(?<![a-z])train", axes.get("split", "").lower())
+        held_out = classes.given_accuracies is not None or not training
+        labels = classes.names[: len(digests)]
+        accuracies = classes.accuracies()
+        return cls(axes, width, labels, classes.sizes, accuracies, digests, whole, held_out)
+
+
+def run_path(axes: Mapping[str, str]) -> str:
+    """Where a store keeps a run: a name that is safe on any file system, whatever the axes hold."""
+    readable = re.sub("[^A-Za-z0-9]+", "-", "-".join(axes.values()))[:80].strip("-")
+    return f"runs/{readable}-{hashlib.sha256(json.dumps(axes).encode()).hexdigest()[:12]}"
+
+
+def embeddings_path(run: Run) -> str:
+    return f"{run_path(run.axes)}/{run.digest}/embeddings"

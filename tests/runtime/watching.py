@@ -1,0 +1,71 @@
+"""Starting sweeps as processes, and looking at what they do."""
+
+import subprocess
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from pmg_dask.results.folder import Results
+from tests.helpers import PMG
+
+
+def until(attempt, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := attempt()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def running(words, **options):
+    """A process that is killed, with its children, when the block ends."""
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    started = psutil.Popen(list(map(str, words)), text=True, **options)
+    try:
+        yield started
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for each in [*started.children(recursive=True), started]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+        started.communicate()
+
+
+def driver(store, out, *options, **kwargs):
+    return running([*PMG, "run", store, "--out", out, *options], stderr=subprocess.PIPE, **kwargs)
+
+
+def wait_for_results(out, packs=1):
+    until(lambda: len(list(out.glob("cells/*.msgpack"))) >= packs)
+
+
+def assert_succeeds(started):
+    errors = started.communicate(timeout=240)[1]
+    assert started.returncode == 0, errors
+    assert "Traceback" not in errors
+    return errors
+
+
+def assert_nothing_saved_twice(out):
+    saved = Counter((r[0], r[1]) for records, _ in Results(out)._packs() for r in records)
+    assert set(saved.values()) == {1}
+
+
+def assert_gone(processes):
+    def alive(each):
+        with suppress(psutil.NoSuchProcess):
+            return each.is_running() and each.status() != psutil.STATUS_ZOMBIE
+
+    until(lambda: not any(map(alive, processes)), 60)
+
+
+def listening(processes):
+    """The addresses on which these processes accept connections."""
+    found = []
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [c.laddr for c in each.net_connections() if c.status == psutil.CONN_LISTEN]
+    return found
