@@ -21,7 +21,29 @@ _TRAINING, _TESTING = 40, 130  # images per digit; few enough to learn from that
 
 
 def train(store: Location) -> Iterator[tuple[str, int, float]]:
-    """Store each network's last hidden layer on held-out images, yielding its accuracy."""
+    """Train the demo's nine networks, and store their last hidden layer on held-out digits.
+
+    Parameters
+    ----------
+    store : path or URL
+        It is made if need be.
+
+    Yields
+    ------
+    model : str
+        The name of a network, once it is stored.
+    seed : int
+        The seed that it was trained from.
+    accuracy : float
+        Its share of held-out digits right.
+
+    Examples
+    --------
+    >>> from pmg_dask import digits
+    >>> model, seed, accuracy = next(digits.train("digits.zarr"))
+    >>> model, seed, accuracy > 0.8
+    ('narrow', 0, True)
+    """
     images, labels = load_digits(return_X_y=True)
     images = images / 16
     rng = np.random.default_rng(0)

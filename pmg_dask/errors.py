@@ -15,3 +15,9 @@ class StoreError(PmgError):
 
 class ClusterError(PmgError):
     """A cluster or GPU that cannot do the work."""
+
+
+def explain(error: BaseException) -> str:
+    """An exception as one line. Only one that is not ours needs its type named."""
+    message = " ".join(str(error).split())
+    return message if isinstance(error, PmgError) else f"{type(error).__name__}: {message}"

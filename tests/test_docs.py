@@ -31,7 +31,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
 
 def test_every_measure_and_setting_is_described():
     manual = "".join(file.read_text("utf-8") for file in ROOT.glob("docs/*.md"))
-    measures = [name for step in STEPS if not step.null for name in step.measures]
+    measures = [name for step in STEPS for name in step.measures]
     names = [*(name.removeprefix("fine_") for name in measures), *SweepSettings.model_fields]
     assert [name for name in names if not re.search(rf"[`[]{name}[`\].]", manual)] == []
 

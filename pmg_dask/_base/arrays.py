@@ -90,7 +90,7 @@ def as_embeddings(x: Any, first_row: int = 0) -> Array:
         if x.dtype == object:  # such as a DataFrame of nullable columns
             x = x.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"embeddings must be a table of numbers: {error}") from None
+        raise InputError(f"embeddings must be a table of numbers: {error}") from error
     if x.dtype.kind not in "fiub":
         raise InputError(f"embeddings must be real numbers, not {x.dtype}")
     check_shape(x.shape)

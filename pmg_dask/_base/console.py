@@ -10,3 +10,8 @@ def messages(shown: bool) -> Console:
     return Console(
         stderr=True, quiet=not shown, markup=False, emoji=False, highlight=False, soft_wrap=True
     )
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 GPU" or "1,200 cells"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -20,11 +20,13 @@ Location: TypeAlias = str | os.PathLike[str]
 
 
 class Folder:
+    """Files by their names within one folder. Every fault is a `StoreError`."""
+
     def __init__(self, location: Location) -> None:
         try:
             self.fs, self.path = fsspec.url_to_fs(os.fspath(location), use_listings_cache=False)
         except (ImportError, ValueError) as error:
-            raise StoreError(f"{location}: {error}") from None
+            raise StoreError(f"{location}: {error}") from error
         self.local = isinstance(self.fs, LocalFileSystem)
         self.url: str = self.path if self.local else os.fspath(location)
         """Names the folder from any working directory."""
@@ -74,4 +76,4 @@ class Folder:
             yield
         except Exception as error:  # an object store's client has exceptions of its own
             reason = getattr(error, "strerror", None) or error
-            raise StoreError(f"cannot {verb} {self.url}: {reason}") from None
+            raise StoreError(f"cannot {verb} {self.url}: {reason}") from error

@@ -20,10 +20,15 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}: {hint}")
 
 
+def split_names(text: str) -> list[str]:
+    """The names in `a, b`."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _names(value: Any) -> Any:
     """Take `a,b`, a lone number or any iterable for a list of names."""
     if isinstance(value, str):
-        value = [name.strip() for name in value.split(",") if name.strip()]
+        value = split_names(value)
     return tuple(dict.fromkeys(map(str, value if isinstance(value, Iterable) else [value])))
 
 
@@ -31,6 +36,8 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names), Field(min_length=1)]
 
 
 class Section(BaseModel):
+    """A group of settings: frozen, with no unknown keys, and with a description for each field."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -50,4 +57,8 @@ class Section(BaseModel):
             fault = error.errors()[0]
             where = ".".join(map(str, fault["loc"]))
             message = fault["msg"].removeprefix("Value error, ")
-            raise InputError(f"setting {where}: {message}" if where else message) from None
+            raise InputError(f"setting {where}: {message}" if where else message) from error
+
+    def changed(self, **settings: Any) -> Self:
+        """A copy with other values, which are validated."""
+        return self.parse(self.model_dump(exclude_unset=True) | settings)

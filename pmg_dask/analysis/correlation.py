@@ -116,8 +116,32 @@ def correlate(
 ) -> xr.Dataset:
     """Correlate each measure with accuracy across classes, after averaging both over seeds.
 
-    The result runs over `measure`, `model` and any other axes. docs/formulas.md describes its
-    variables. Where there is no r, `note` says why.
+    Parameters
+    ----------
+    dataset : xarray.Dataset
+        Results from `analyze`, `sweep` or `open_results`.
+    permutations : int, default 9999
+        Shuffles for each p-value. With 0 there are no p-values.
+    random_seed : int, default 0
+        The seed of the shuffles.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``measure``, ``model`` and any other axes: ``pearson_r`` with its 95% interval
+        ``ci_low`` to ``ci_high``, ``p_value``, ``p_holm``, ``spearman_rho``, ``partial_r`` and
+        ``n_classes``, among others. Where there is no r, ``note`` says why.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> results = pmg.analyze(x, labels, predictions, measures="tle")
+    >>> pmg.correlate(results).n_classes.item()
+    6
     """
     found = list(groups(dataset))
     coords = {axis: dataset[axis].values for axis in _group_axes(dataset)}

@@ -1,4 +1,8 @@
-"""Correlations and their uncertainty."""
+"""Correlations and their uncertainty.
+
+These restate `scipy.stats`, which takes half a second to import and cannot share one set of
+permutations among measures. The tests hold them to it.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ Each command imports what it needs when it runs, so that `--help` answers at onc
 import signal
 import sys
 
-from pmg_dask.cli.app import app, say
+from pmg_dask.cli.app import make_app, say
 from pmg_dask.errors import PmgError
 
 # Importing a module adds its commands, in the order in which help lists them.
@@ -18,7 +18,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="pmg")
+        make_app(sys.argv[1:])(prog_name="pmg")
     except (PmgError, OSError) as error:
         say(f"error: {' '.join(str(error).splitlines())}")
         sys.exit(1)

@@ -1,43 +1,44 @@
-"""What the commands share."""
+"""The application, to which each module of this package adds its commands."""
 
 from __future__ import annotations
 
 import sys
-from typing import Annotated, Any
+from collections.abc import Callable, Collection
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from pmg_dask import __version__
+from pmg_dask.cli.options import Command, with_groups
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_COMMANDS: dict[str, Callable[..., None]] = {}
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def option(help: str, *names: str) -> Any:
-    """An option whose help already says what its default is."""
-    return Option(*names, help=help, show_default=False)
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Add a command. An underscore that ends its name keeps it from being a keyword."""
+    _COMMANDS[function.__name__.rstrip("_")] = function
+    return function
 
 
-# Options that several commands take.
-StoreToFill = Annotated[str, Option(help="A path or URL. It is made if need be.")]
-Replace = Annotated[bool, option("Replace runs that have other data.", "--replace")]
-Cluster = Annotated[
-    str | None,
-    option("local, cuda, slurm, kubernetes, an address or a scheduler file. By default, here."),
-]
-Dashboard = Annotated[str | None, option("HOST:PORT. By default, 127.0.0.1:8787.")]
-DryRun = Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")]
-Only = Annotated[str | None, option("Only these, separated by commas.")]
+def make_app(words: Collection[str]) -> typer.Typer:
+    """Typer reads every option of every command as it starts, so only those named get theirs."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, function in _COMMANDS.items():
+        add = app.command(name, cls=Command, help=function.__doc__)
+        add(with_groups(function) if name in words else lambda: None)
+    return app
 
 
 def _version(wanted: bool) -> None:
@@ -46,7 +47,6 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")

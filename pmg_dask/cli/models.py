@@ -8,24 +8,26 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from pmg_dask.cli.app import (
-    Cluster,
-    Dashboard,
+from pmg_dask.cli.app import command, say
+from pmg_dask.cli.options import (
     DryRun,
-    Only,
     Replace,
     StoreToFill,
-    app,
+    Where,
     option,
-    say,
+    setting,
 )
+
+_STUDY = "pmg_dask.training.settings:Study"
 
 
 def _listed(text: str | None) -> list[str] | None:
-    return [word.strip() for word in (text or "").split(",") if word.strip()] or None
+    from pmg_dask._base.validation import split_names
+
+    return split_names(text or "") or None
 
 
-@app.command()
+@command
 def extract(
     model: Annotated[
         str, Option(help="A timm or Hugging Face name, a model's folder, or `pmg train`'s weights.")
@@ -34,13 +36,15 @@ def extract(
     store: StoreToFill,
     checkpoint: Annotated[Path | None, option("Weights for the timm architecture --model.")] = None,
     layers: Annotated[
-        str | None, option("Such as layer3,layer4. By default, the classifier's input.")
+        str | None,
+        option("The layers to store, such as layer3,layer4. By default, the classifier's input."),
     ] = None,
     pooling: Annotated[
-        str, Option(help="For maps and tokens: mean, max, first, last or flatten.")
+        str, Option(help="How maps and tokens become vectors: mean, max, first, last or flatten.")
     ] = "mean",
     channels: Annotated[
-        str | None, option("first or last. By default, by the layer's kind.")
+        str | None,
+        option("Whether a layer's channels come first or last. By default, its kind decides."),
     ] = None,
     fit: Annotated[
         Path | None, option("Images to fit a linear probe on, if the head does not match.")
@@ -50,14 +54,18 @@ def extract(
         Path | None, option("A file with a name per output of the head.")
     ] = None,
     name: Annotated[str | None, option("The model's name in the store.")] = None,
-    seed: Annotated[str | None, option("By default, 0.")] = None,
-    split: Annotated[
-        str | None, option("By default, the folder's name if it is a split's.")
+    seed: Annotated[
+        str | None, option("The run's seed, which only names it. By default, 0.")
     ] = None,
-    dataset: Annotated[str | None, option("Such as cifar100.")] = None,
+    split: Annotated[
+        str | None,
+        option("The run's split. By default, the folder's name if that is train, test or val."),
+    ] = None,
+    dataset: Annotated[str | None, option("The dataset's name, such as cifar100.")] = None,
     epoch: Annotated[str | None, option("The epoch after which the weights were saved.")] = None,
     device: Annotated[
-        str | None, option("Such as cuda:1 or cpu. By default, a GPU if any.")
+        str | None,
+        option("Where the model runs, such as cuda:1 or cpu. By default, a GPU if there is one."),
     ] = None,
     batch_size: Annotated[int, Option(min=1, help="Images at a time.")] = 64,
     workers: Annotated[int | None, Option(min=0, help="Processes that decode images.")] = None,
@@ -67,9 +75,9 @@ def extract(
     replace: Replace = False,
 ) -> None:
     """Add a model's embeddings of an image folder to a store."""
-    from pmg_dask.models import require_extra
+    from pmg_dask._base.extras import require_torch
 
-    require_extra()
+    require_torch()
     from pmg_dask.models.from_folder import extract_folder
 
     extract_folder(
@@ -97,17 +105,17 @@ def extract(
     )
 
 
-@app.command()
+@command
 def train(
     config: Annotated[Path, Option(help="The study's TOML file. Options override it.")],
     store: StoreToFill,
-    datasets: Only = None,
-    models: Only = None,
-    seeds: Annotated[str | None, option("These seeds, separated by commas.")] = None,
-    checkpoints: Annotated[str | None, option("A path or URL. By default, by the store.")] = None,
-    cluster: Cluster = None,
-    workers: Annotated[int | None, option("Trainings at a time on this machine.")] = None,
-    dashboard: Dashboard = None,
+    where: Where,
+    datasets: Annotated[str | None, option("Train on only these, separated by commas.")] = None,
+    models: Annotated[str | None, option("Train only these, separated by commas.")] = None,
+    seeds: Annotated[
+        str | None, option("Train from only these seeds, separated by commas.")
+    ] = None,
+    checkpoints: Annotated[str | None, setting(_STUDY, "checkpoints")] = None,
     replace: Replace = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -123,9 +131,7 @@ def train(
         dry_run=dry_run,
         seeds=_listed(seeds),
         checkpoints=checkpoints,
-        cluster=cluster,
-        workers=workers,
-        dashboard=dashboard,
+        **where.given(),
     )
     summary = table.groupby(["dataset", "model"], sort=False).agg(
         seeds=("seed", "size"),

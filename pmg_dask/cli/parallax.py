@@ -1,203 +1,194 @@
-"""Topological parallax."""
+"""`pmg parallax`: one file against a model, or with --out, every class of a store."""
 
 from __future__ import annotations
 
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from pmg_dask.cli.app import (
-    Dashboard,
-    app,
-    option,
-    say,
-)
+from pmg_dask.cli.app import command, say
+from pmg_dask.cli.options import Cells, Group, Where, option, setting
+from pmg_dask.cli.sweep import report_cells, show_plan
 from pmg_dask.errors import InputError
 
+_CHECK = "pmg_dask.parallax.options:Options"
 
-@app.command()
-def parallax(
-    data: Annotated[str, Argument(metavar="DATA", help="A file of samples; with --out, a store.")],
+
+@dataclass(frozen=True)
+class ModelOptions(Group):
+    """The model."""
+
     model: Annotated[
         str, Option(help="FILE.py:NAME, MODULE:NAME, a linear head's .npz, or a pickle.")
-    ],
-    weights: Annotated[str | None, option("A file to pass to the model's factory.")] = None,
-    unpickle: Annotated[bool, option("Trust a pickled model to run code.", "--unpickle")] = False,
-    label: Annotated[str | None, option("The class to check.", "--class")] = None,
-    embeddings: Annotated[str | None, option("The key or columns that hold the data.")] = None,
-    labels: Annotated[str | None, option("The key or column that holds the classes.")] = None,
+    ]
+    weights: Annotated[str | None, option("A file to pass to the model's factory.")] = None
+    unpickle: Annotated[bool, option("Trust a pickled model to run code.", "--unpickle")] = False
+
+
+@dataclass(frozen=True)
+class CheckOptions(Group):
+    """The check."""
+
     threshold: Annotated[
-        float | None, option("Accept from this probability up. By default, where the class leads.")
-    ] = None,
-    device: Annotated[str | None, option("Where a torch module runs, such as cuda.")] = None,
-    cutoff: Annotated[float | None, option("The largest edge radius. By default, none.")] = None,
-    landmarks: Annotated[str | None, option("The most points, or all. By default, 500.")] = None,
-    max_dim: Annotated[int | None, option("0, 1 or 2 (the default).")] = None,
-    samples: Annotated[int | None, option("Queries along each edge. By default, 63.")] = None,
-    path: Annotated[str | None, option("inflexible (the default), or diagonal as well.")] = None,
-    tau: Annotated[float | None, option("How long a feature is. By default, 0.1.")] = None,
-    random_seed: Annotated[int | None, option("For landmarks and rays. By default, 0.")] = None,
-    batch_size: Annotated[int | None, option("The most points in one call of the model.")] = None,
-    memory_gib: Annotated[float | None, option("By default, the memory that is free.")] = None,
-    kappa: Annotated[
-        float | None, option("Check again with each point moved this far.", "--stability")
-    ] = None,
-    report: Annotated[Path | None, option("Write an HTML report.", "-o", "--report")] = None,
-    pairs: Annotated[Path | None, option("Write the edges that leave the model, as CSV.")] = None,
-    as_json: Annotated[bool, option("Print JSON, with the diagrams.", "--json")] = False,
-    out: Annotated[str | None, option("Sweep a store, and keep the results here.")] = None,
-    models: Annotated[str | None, option("Sweep only these, separated by commas.")] = None,
-    seeds: Annotated[str | None, option("Sweep only these, separated by commas.")] = None,
-    classes: Annotated[str | None, option("Sweep only these, separated by commas.")] = None,
-    measures: Annotated[str | None, option("Other measures to sweep, such as default.")] = None,
-    config: Annotated[Path | None, option("The sweep's TOML file, as for `pmg run`.")] = None,
-    cluster: Annotated[str | None, option("Where to sweep, as for `pmg run`.")] = None,
-    workers: Annotated[int | None, option("CPU workers to start on this machine.")] = None,
-    dashboard: Dashboard = None,
-    dry_run: Annotated[bool, option("Show the sweep's plan only.", "--dry-run")] = False,
+        float | None,
+        option("Accept a point from this probability up. By default, where its class leads."),
+    ] = None
+    cutoff: Annotated[float | None, setting(_CHECK, "cutoff")] = None
+    landmarks: Annotated[str | None, setting(_CHECK, "landmarks")] = None
+    max_dim: Annotated[int | None, setting(_CHECK, "max_dim")] = None
+    samples: Annotated[int | None, setting(_CHECK, "samples")] = None
+    path: Annotated[str | None, setting(_CHECK, "path")] = None
+    tau: Annotated[float | None, setting(_CHECK, "tau")] = None
+    random_seed: Annotated[int | None, setting(_CHECK, "random_seed")] = None
+    batch_size: Annotated[int | None, setting(_CHECK, "batch_size")] = None
+    memory_gib: Annotated[float | None, setting(_CHECK, "memory_gib")] = None
+
+
+@dataclass(frozen=True)
+class Output(Group):
+    """Output."""
+
+    pairs: Annotated[Path | None, option("Write the edges that leave the model, as CSV.")] = None
+    json: Annotated[bool, option("Print JSON, with the diagrams.", "--json")] = False
+
+
+@dataclass(frozen=True)
+class OneFile(Group):
+    """For one file."""
+
+    class_: Annotated[str | None, option("The class to check.", "--class")] = None
+    embeddings: Annotated[str | None, option("The key or columns that hold the data.")] = None
+    labels: Annotated[str | None, option("The key or column that holds the classes.")] = None
+    device: Annotated[str | None, option("Where a torch module runs, such as cuda.")] = None
+    stability: Annotated[
+        float | None, option("Check five more times, with each point moved up to this far.")
+    ] = None
+    report: Annotated[Path | None, option("Write an HTML report.", "-o", "--report")] = None
+
+
+@dataclass(frozen=True)
+class WholeStore(Group):
+    """For a store."""
+
+    out: Annotated[str | None, option("Check every class, and keep the results here.")] = None
+    measures: Annotated[str | None, option("Other measures to take too, such as default.")] = None
+    config: Annotated[Path | None, option("A TOML file of settings, as for `pmg run`.")] = None
+    dry_run: Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")] = False
+
+
+@command
+def parallax(
+    data: Annotated[str, Argument(metavar="DATA", help="A file of samples; with --out, a store.")],
+    model: ModelOptions,
+    check: CheckOptions,
+    output: Output,
+    one_file: OneFile,
+    store: WholeStore,
+    cells: Cells,
+    where: Where,
 ) -> None:
     """Check whether a model's region has the clusters and holes of its data."""
-    source: dict[str, Any] = dict(model=model, weights=weights, unpickle=unpickle)
-    given = dict(
-        threshold=threshold,
-        cutoff=cutoff,
-        landmarks=landmarks,
-        max_dim=max_dim,
-        samples=samples,
-        path=path,
-        tau=tau,
-        random_seed=random_seed,
-        batch_size=batch_size,
-        memory_gib=memory_gib,
-    )
-    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    chosen = dict(models=models, seeds=seeds, classes=classes, measures=measures, config=config)
-    where = dict(cluster=cluster, workers=workers, dashboard=dashboard)
-    keys = dict(embeddings=embeddings, labels=labels)
-    if out is None:
-        _refuse(chosen | where | {"dry-run": dry_run or None}, "is for a sweep: add --out RESULTS")
-        if Path(data).is_dir() or "://" in data:
-            raise InputError(f"{data} is not a file: to sweep a store, add --out RESULTS")
-        settings["device"] = device
-        _one(Path(data), keys, source, label, settings, kappa, report, pairs, as_json)
-    else:
-        alone = {"class": label, "device": device, "stability": kappa, "report": report}
-        _refuse(keys | alone, "is for one dataset, and --out is for a sweep")
-        overrides = where | {"select": dict(model=models, seed=seeds, label=classes)}
-        _sweep(data, out, source | settings, measures, config, overrides, dry_run, pairs, as_json)
+    if store.out:
+        _refuse([one_file], "is for one dataset, and --out is for a sweep")
+        _check_store(data, model, check, output, store, cells.as_settings() | where.given())
+        return
+    _refuse([store, cells, where], "is for a sweep: add --out RESULTS")
+    if Path(data).is_dir() or "://" in data:
+        raise InputError(f"{data} is not a file: to sweep a store, add --out RESULTS")
+    _check_file(Path(data), model, check, output, one_file)
 
 
-def _refuse(options: dict[str, Any], why: str) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise InputError(f"--{name} {why}")
+def _refuse(groups: list[Group], why: str) -> None:
+    for group in groups:
+        for name in group.given():
+            raise InputError(f"--{name.strip('_').replace('_', '-')} {why}")
 
 
-def _one(
-    file: Path,
-    keys: dict[str, Any],
-    named: dict[str, Any],
-    label: str | None,
-    settings: dict[str, Any],
-    kappa: float | None,
-    report: Path | None,
-    pairs: Path | None,
-    as_json: bool,
+def _check_file(
+    file: Path, model: ModelOptions, check: CheckOptions, output: Output, options: OneFile
 ) -> None:
     from contextlib import redirect_stdout
     from dataclasses import replace
 
     from pmg_dask.importing.roles import Hints
     from pmg_dask.parallax import match, stability, survey
-    from pmg_dask.parallax.adapters.loading import Source
+    from pmg_dask.parallax.adapters.loading import ModelReference
     from pmg_dask.parallax.samples import read_sample
 
-    source = Source.parse(named)
-    place = {} if label is None else {"label": label}
-    inputs = {each.resolve() for each in [file, *source.files(place)]}
-    for output in filter(None, [report, pairs]):
-        if output.resolve() in inputs or output.is_dir():
-            raise InputError(f"{output} is an input or a folder: write to another file")
-        output.parent.mkdir(parents=True, exist_ok=True)
-    x, rows, class_names = read_sample(file, label, Hints(**keys))
+    reference, label = ModelReference.parse(vars(model)), options.class_
+    axes = {} if label is None else {"label": label}
+    inputs = {each.resolve() for each in [file, *reference.files(axes)]}
+    for target in filter(None, [options.report, output.pairs]):
+        if target.resolve() in inputs or target.is_dir():
+            raise InputError(f"{target} is an input or a folder: write to another file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+    x, rows, class_names = read_sample(file, label, Hints(options.embeddings, options.labels))
     with redirect_stdout(sys.stderr):  # the user's code may print
-        loaded = source.load(place)
-        settings |= loaded.arguments(label, class_names)
-        moved = None if kappa is None else stability(x, loaded.model, kappa, **settings)
-        result = moved.baseline if moved else match(survey(x, loaded.model, **settings))
+        loaded = reference.load(axes)
+        arguments = check.given() | loaded.arguments(label, class_names)
+        arguments["device"] = options.device
+        if options.stability is None:
+            trials, result = None, match(survey(x, loaded.model, **arguments))
+        else:
+            trials = stability(x, loaded.model, options.stability, **arguments)
+            result = trials.baseline
     result = replace(result, survey=result.survey.renumbered(rows))
 
-    if as_json:
-        stable = {"stable": moved.stable, "stability": repr(moved)} if moved else {}
+    if output.json:
+        stable = {"stable": trials.stable, "stability": repr(trials)} if trials else {}
         print(json.dumps(result.to_dict() | stable))
     else:
-        print(*filter(None, [result, moved]), sep="\n")
-    if pairs:
-        result.leaving().to_csv(pairs, index=False)
-        say(f"Pairs: {pairs}")
-    if report:
+        print(*filter(None, [result, trials]), sep="\n")
+    if output.pairs:
+        result.leaving().to_csv(output.pairs, index=False)
+        say(f"Pairs: {output.pairs}")
+    if options.report:
         from pmg_dask.report.parallax import write_report
 
-        subject = f"{file.name}{'' if label is None else f', class {label}'}"
-        write_report(result, report, f"{subject}, against {Path(source.model).name}", moved)
-        say(f"Report: {report}")
+        subject = file.name if label is None else f"{file.name}, class {label}"
+        write_report(result, options.report, f"{subject}, against {Path(model.model).name}", trials)
+        say(f"Report: {options.report}")
 
 
-def _sweep(
+def _check_store(
     store: str,
-    out: str,
-    arguments: dict[str, Any],
-    measures: str | None,
-    config: Path | None,
+    model: ModelOptions,
+    check: CheckOptions,
+    output: Output,
+    options: WholeStore,
     overrides: dict[str, Any],
-    dry_run: bool,
-    pairs: Path | None,
-    as_json: bool,
 ) -> None:
-    import pandas as pd
-
-    from pmg_dask.analysis import tables
+    from pmg_dask._base.validation import split_names
+    from pmg_dask.analysis.tables import to_csv
     from pmg_dask.parallax import sweep_step
     from pmg_dask.parallax.result import LINEAR
-    from pmg_dask.parallax.step import verdicts
-    from pmg_dask.pipeline import sweep
+    from pmg_dask.pipeline import parallax_results, sweep
     from pmg_dask.pipeline.settings import SweepSettings
-    from pmg_dask.report import terminal
-    from pmg_dask.results.folder import Results
 
-    step = sweep_step(**arguments)
-    names = ",".join([measures or "", *step.measures])
-    settings = SweepSettings.load(config, overrides | {"measures": names})
-    if dry_run:
-        plan, scripts = sweep.preview(store, out, settings, submit=False, own=[step])
-        print(plan, file=sys.stderr if scripts else sys.stdout)
-        print(scripts, end="")
+    measures: Any = [
+        *split_names(options.measures or ""),
+        sweep_step(**vars(model), **check.given()),
+    ]
+    settings, out = SweepSettings.load(options.config, overrides), str(options.out)
+    if options.dry_run:
+        show_plan(*sweep.preview(store, out, settings, measures, submit=False))
         return
-    dataset = sweep.run(store, out, settings, own=[step])
-    failed = terminal.problems(dataset, "failed")
-    say("\n".join([terminal.counts(dataset), *terminal.problems(dataset, "undefined"), *failed]))
-
-    results = Results(out)
-    done = results.plan()
-    leaving, linear = [], 0
-    for row, (raw,) in sorted(results.raws(done, done.recipe.steps[step.name])):
-        cell = done.cells[row]
-        place = done.runs[cell.run].axes | {"label": cell.label}
-        leaving += [place | pair for pair in raw.get("details", {}).get("pairs", [])]
-        linear += raw.get("linear", False)
-        if as_json:
-            print(json.dumps(place | raw.get("details", raw)))
-    if not as_json:
-        print("Classes by verdict", verdicts(dataset).to_string(index=False), sep="\n")
-    if linear:
-        say(f"In {linear:,} cells: {LINEAR}")
-    if pairs:
-        columns = [*dataset["status"].dims, "row_a", "row_b", "radius", "fraction"]
-        pairs.parent.mkdir(parents=True, exist_ok=True)
-        pairs.write_bytes(tables.to_csv(pd.DataFrame(leaving, columns=columns)))
-        say(f"Pairs: {pairs}")
-    if failed:
-        raise Exit(1)
+    dataset = sweep.run(store, out, settings, measures)
+    with report_cells(dataset):
+        checks = parallax_results.saved_checks(out)
+        if output.json:
+            for each in checks:
+                print(json.dumps(each.axes | each.details))
+        else:
+            table = parallax_results.verdicts(dataset).to_string(index=False)
+            print("Classes by verdict", table, sep="\n")
+        if linear := sum(each.linear for each in checks):
+            say(f"In {linear:,} cells: {LINEAR}")
+        if output.pairs:
+            output.pairs.parent.mkdir(parents=True, exist_ok=True)
+            output.pairs.write_bytes(to_csv(parallax_results.leaving_pairs(dataset, checks)))
+            say(f"Pairs: {output.pairs}")

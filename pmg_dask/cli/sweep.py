@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,14 +13,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pmg_dask.cli.app import (
-    Cluster,
-    Dashboard,
+from pmg_dask.cli.app import command, say
+from pmg_dask.cli.options import (
+    MEASURING,
+    Cells,
     DryRun,
-    Only,
-    app,
+    Group,
+    Where,
     option,
-    say,
+    setting,
 )
 
 if TYPE_CHECKING:
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
 Results = Annotated[str, Argument(metavar="RESULTS", help="The --out of `pmg run`.")]
 
 
-@app.command()
+@command
 def demo(
     out: Annotated[Path, Option(help="The folder to write to.")] = Path("pmg-demo"),
 ) -> None:
@@ -36,67 +40,78 @@ def demo(
     for model, seed, accuracy in digits.train(out / "store.zarr"):
         say(f"Trained {model}, seed {seed}: {accuracy:.1%} of held-out digits right")
     dataset = sweep(out / "store.zarr", out / "results", cluster="local")
-    conclude(dataset)
+    _conclude(dataset)
     report(str(out / "results"), out / "report.html")
 
 
-@app.command()
+@dataclass(frozen=True)
+class Measuring(Group):
+    """What to measure, and how."""
+
+    measures: Annotated[str | None, setting(MEASURING, "measures")] = None
+    sample_size: Annotated[str | None, setting(MEASURING, "sample_size")] = None
+    k: Annotated[str | None, setting(MEASURING, "k", "--k")] = None
+    normalize: Annotated[bool, setting(MEASURING, "normalize", "--normalize")] = False
+    null_cloud: Annotated[bool, setting(MEASURING, "null_cloud", "--null-cloud")] = False
+    sensitivity: Annotated[bool, setting(MEASURING, "sensitivity", "--sensitivity")] = False
+
+
+@command
 def run(
     store: Annotated[str, Argument(metavar="STORE", help="The --store of `pmg import`.")],
     out: Annotated[str, Option(help="A path or URL for the results.")],
+    measuring: Measuring,
+    cells: Cells,
+    where: Where,
     config: Annotated[Path | None, option("A TOML file of settings. Options override it.")] = None,
-    measures: Annotated[str | None, option("Such as tle,holes or default,my.py:mine.")] = None,
-    sample_size: Annotated[
-        str | None, option("Points per class: equal (the default), all, or a number.")
-    ] = None,
-    k: Annotated[str | None, option("Neighbours for dimension: 20, or auto.", "--k")] = None,
-    normalize: Annotated[bool, option("Measure rows of length 1.", "--normalize")] = False,
-    null_cloud: Annotated[bool, option("Measure a like Gaussian too.", "--null-cloud")] = False,
-    sensitivity: Annotated[bool, option("Try other k, τ and sizes.", "--sensitivity")] = False,
-    models: Only = None,
-    seeds: Only = None,
-    classes: Only = None,
-    cluster: Cluster = None,
-    workers: Annotated[int | None, option("CPU workers to start on this machine.")] = None,
-    dashboard: Dashboard = None,
-    submit: Annotated[bool, option("Run the driver as a job too, and return.", "--submit")] = False,
+    submit: Annotated[
+        bool, option("Queue the whole sweep as a job, and return at once.", "--submit")
+    ] = False,
     dry_run: DryRun = False,
 ) -> None:
     """Measure what is missing, and print the correlations."""
     from pmg_dask.pipeline import sweep
     from pmg_dask.pipeline.settings import SweepSettings
 
-    options = dict(measures=measures, sample_size=sample_size, cluster=cluster, workers=workers)
-    select = dict(model=models, seed=seeds, label=classes)
-    flags = dict(normalize=normalize, null_cloud=null_cloud, sensitivity=sensitivity)
-    others = dict(k=k, dashboard=dashboard, select=select)
-    settings = SweepSettings.load(config, options | others | {n: True for n in flags if flags[n]})
+    settings = SweepSettings.load(config, measuring.given() | cells.as_settings() | where.given())
     if dry_run:
-        plan, scripts = sweep.preview(store, out, settings, submit)
-        print(plan, file=sys.stderr if scripts else sys.stdout)
-        print(scripts, end="")
+        show_plan(*sweep.preview(store, out, settings, None, submit))
     elif submit:
         print(sweep.submit(store, out, settings))
     else:
-        conclude(sweep.run(store, out, settings))
+        _conclude(sweep.run(store, out, settings))
 
 
-def conclude(dataset: xr.Dataset) -> None:
+def show_plan(plan: str, scripts: str) -> None:
+    """Job scripts or manifests have standard output to themselves, so that they can be piped."""
+    print(plan, file=sys.stderr if scripts else sys.stdout)
+    print(scripts, end="")
+
+
+@contextmanager
+def report_cells(dataset: xr.Dataset) -> Iterator[None]:
+    """Say how the cells ended. If any failed, exit with 1 once the block has printed the rest."""
     from pmg_dask.report import terminal
 
     failed = terminal.problems(dataset, "failed")
-    notes = [
-        terminal.counts(dataset),
-        terminal.sampling(dataset),
-        *terminal.problems(dataset, "undefined"),
-    ]
-    say("\n".join(filter(None, notes + failed)))
-    print(terminal.correlations(dataset))
+    notes = [terminal.counts(dataset), terminal.sampling(dataset)]
+    notes += terminal.problems(dataset, "undefined") + failed
+    if "traceback" in dataset.attrs:
+        notes.append("`pmg status` shows where the first failure was raised.")
+    say("\n".join(filter(None, notes)))
+    yield
     if failed:
         raise typer.Exit(1)
 
 
-@app.command()
+def _conclude(dataset: xr.Dataset) -> None:
+    from pmg_dask.report import terminal
+
+    with report_cells(dataset):
+        print(terminal.correlations(dataset))
+
+
+@command
 def status(results: Results) -> None:
     """Count the cells that are done, undefined, pending and failed."""
     from pmg_dask import open_results
@@ -121,7 +136,7 @@ class FigureFormat(StrEnum):
     png = "png"
 
 
-@app.command()
+@command
 def export(
     results: Results,
     table: Annotated[TableName, Option(help="What to write.")] = TableName.measures,
@@ -161,10 +176,12 @@ def export(
         sys.stdout.buffer.write(data)
 
 
-@app.command()
+@command
 def report(
     results: Results,
-    output: Annotated[Path, Option("-o", "--output", help="The file.")] = Path("report.html"),
+    output: Annotated[Path, Option("-o", "--output", help="The page to write.")] = Path(
+        "report.html"
+    ),
     figures: Annotated[Path | None, option("A folder to write each figure to as well.")] = None,
     format: Annotated[FigureFormat, Option(help="Of those figures.")] = FigureFormat.pdf,
 ) -> None:

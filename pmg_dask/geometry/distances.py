@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmg_dask._base.arrays import Array, namespace, squared_norms, to_host
-from pmg_dask.geometry.batch import Batch
+from pmg_dask.geometry.stacking import Stack
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole
 
@@ -29,7 +29,7 @@ _SQUARE = 16
 
 @dataclass(frozen=True)
 class Distances:
-    """Squared distances in the batch's units. A point is infinitely far from itself and padding."""
+    """Squared distances in the stack's units. A point is infinitely far from itself and padding."""
 
     matrix: Array | None  # (clouds, N, N) float32, N being n rounded up to a multiple of 64
     neighbours: Array  # (clouds, n, k) point numbers, nearest first, ties by given row
@@ -39,9 +39,23 @@ class Distances:
     repeated: np.ndarray  # (clouds, n) whether a point coincides with an earlier one
 
 
-def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
+def distance_seconds(n: int, p: int) -> float:
+    """Roughly how long one core takes to stack a cloud and find its distances and neighbours."""
+    per_call, per_value, per_pair, per_multiplication = 1e-4, 4e-9, 4e-9, 4e-11
+    return per_call + per_value * n * p + (per_pair + per_multiplication * p) * n**2
+
+
+def distance_bytes(n: int, p: int, keep_matrix: bool) -> int:
+    """About the most memory that one cloud needs for that."""
+    side = n + 63 if keep_matrix or n <= DENSE_UP_TO else TILE
+    points, matrix, products = 2 * 8 * n * p, 4 * side**2, 2 * 8 * min(n, TILE) ** 2
+    neighbour_lists = 2000 * n
+    return points + matrix + products + neighbour_lists
+
+
+def distances(stacked: Stack, k: int, keep_matrix: bool) -> Distances:
     """Work through the lower triangle tile by tile, keeping each point's `k` nearest."""
-    x = batch.points
+    x = stacked.points
     xp = namespace(x)
     clouds, n, _ = x.shape
     dense = keep_matrix or n <= DENSE_UP_TO
@@ -53,11 +67,11 @@ def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
     extremes[:, :, 0] = _INFINITY
     nearest = xp.full((clouds, n, k), _INFINITY << 32, xp.int64)
     gram_norms = xp.zeros(clouds)
-    scales = xp.asarray(batch.units**-2)
+    scales = xp.asarray(stacked.units**-2)
 
     def offer(tile: Array, top: int, left: int, height: int, width: int) -> None:
         if k:
-            _keep_nearest(clouds * height, tile, top, left, height, width, batch.rows, nearest)
+            _keep_nearest(clouds * height, tile, top, left, height, width, stacked.rows, nearest)
 
     def mirror() -> None:
         _mirror(clouds * (side // _SQUARE) ** 2, bits)
@@ -68,7 +82,7 @@ def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
             _, height, width = gram.shape
             gram_norms += squared_norms(gram.reshape(clouds, -1)) * (1 if left == top else 2)
             _square(
-                clouds * height, gram, batch.norms, scales, top, left, dense, out, bits, extremes
+                clouds * height, gram, stacked.norms, scales, top, left, dense, out, bits, extremes
             )
             if dense:
                 continue
@@ -83,14 +97,14 @@ def distances(batch: Batch, k: int, keep_matrix: bool) -> Distances:
 
     closest, farthest = np.moveaxis(to_host(extremes).view(np.float32), 2, 0)
     spans = farthest.max(axis=1).astype(np.float64)
-    numbers = xp.empty_like(batch.rows)
+    numbers = xp.empty_like(stacked.rows)
     cloud = xp.arange(clouds)[:, None]
-    numbers[cloud, batch.rows] = xp.arange(n)
+    numbers[cloud, stacked.rows] = xp.arange(n)
     return Distances(
         matrix=out if dense else None,
         neighbours=numbers[cloud[:, :, None], nearest & 0xFFFFFFFF],
         radii=(nearest >> 32).astype(xp.int32).view(xp.float32),
-        diameters=np.sqrt(spans) * batch.units,
+        diameters=np.sqrt(spans) * stacked.units,
         gram_norms=gram_norms,
         repeated=closest <= MERGE_WITHIN**2 * spans[:, None],
     )

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from pmg_dask._base.arrays import namespace, to_host
-from pmg_dask.geometry.batch import Batch
 from pmg_dask.geometry.distances import Distances
+from pmg_dask.geometry.stacking import Stack
 
 
-def moments(batch: Batch, found: Distances) -> list[dict[str, Any]]:
+def moments(stacked: Stack, distances: Distances) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cloud's mean, total variance and participation ratio.
 
     The last is (Σλ)² / Σλ², and Σλ² is the squared norm of the Gram matrix once that is centred.
     """
-    xp = namespace(batch.points)
-    n = batch.sizes
-    shift = to_host((batch.means**2).sum(axis=1))
-    along = to_host(((batch.points @ batch.means[:, :, None]) ** 2).sum(axis=(1, 2)))
-    total = to_host(xp.where(xp.isfinite(batch.norms), batch.norms, 0).sum(axis=1)) - n * shift
-    squares = to_host(found.gram_norms) - 2 * n * along + (n * shift) ** 2
+    xp = namespace(stacked.points)
+    n = stacked.sizes
+    shift = to_host((stacked.means**2).sum(axis=1))
+    along = to_host(((stacked.points @ stacked.means[:, :, None]) ** 2).sum(axis=(1, 2)))
+    total = to_host(xp.where(xp.isfinite(stacked.norms), stacked.norms, 0).sum(axis=1)) - n * shift
+    squares = to_host(distances.gram_norms) - 2 * n * along + (n * shift) ** 2
     with np.errstate(all="ignore"):  # a single point has neither
         variances, ratios = total / np.maximum(n - 1, 1), total**2 / squares
-    means = to_host(batch.origins + batch.means).astype("<f8")
-    return [
-        {"variance": variance, "participation_ratio": ratio, "mean": mean.tobytes()}
-        for variance, ratio, mean in zip(variances.tolist(), ratios.tolist(), means, strict=True)
-    ]
+    return to_host(stacked.origins + stacked.means), variances, ratios
 
 
 def between_classes(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pmg_dask._base.arrays import Array, namespace, on_gpu
-from pmg_dask.geometry.batch import Batch
 from pmg_dask.geometry.distances import Distances
+from pmg_dask.geometry.stacking import Stack
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import Real, Reals, gather, real
 
@@ -32,27 +32,27 @@ class Neighbourhoods:
         return self.table, self.rows.ravel(), self.columns.ravel(), self.radii.ravel(), k
 
 
-def neighbourhoods(batch: Batch, found: Distances) -> Iterator[Neighbourhoods]:
-    """Every point of the batch, padding included, in order and in blocks of bounded size."""
-    xp = namespace(batch.points)
-    clouds, n, k = found.neighbours.shape
-    radii = found.radii.reshape(-1, k)
-    if found.matrix is not None:
-        side = found.matrix.shape[1]
-        rows = (xp.arange(clouds)[:, None, None] * side + found.neighbours) * side
-        columns = found.neighbours.reshape(-1, k)
-        yield Neighbourhoods(found.matrix.ravel(), rows.reshape(-1, k), columns, radii)
+def neighbourhoods(stacked: Stack, distances: Distances) -> Iterator[Neighbourhoods]:
+    """Every point of the stack, padding included, in order and in blocks of bounded size."""
+    xp = namespace(stacked.points)
+    clouds, n, k = distances.neighbours.shape
+    radii = distances.radii.reshape(-1, k)
+    if distances.matrix is not None:
+        side = distances.matrix.shape[1]
+        rows = (xp.arange(clouds)[:, None, None] * side + distances.neighbours) * side
+        columns = distances.neighbours.reshape(-1, k)
+        yield Neighbourhoods(distances.matrix.ravel(), rows.reshape(-1, k), columns, radii)
         return
-    step = max(1, (2**26 if on_gpu(radii) else 2**20) // (k * max(k, batch.points.shape[2])))
-    for cloud, x in enumerate(batch.points):
+    step = max(1, (2**26 if on_gpu(radii) else 2**20) // (k * max(k, stacked.points.shape[2])))
+    for cloud, x in enumerate(stacked.points):
         for start in range(0, n, step):
-            around = x[found.neighbours[cloud, start : start + step]]
+            around = x[distances.neighbours[cloud, start : start + step]]
             around -= x[start : start + step, None]
-            gram = around @ around.swapaxes(1, 2) / batch.units[cloud] ** 2
+            gram = around @ around.swapaxes(1, 2) / stacked.units[cloud] ** 2
             norms = gram.diagonal(axis1=1, axis2=2)
             table = (norms[:, :, None] + norms[:, None, :] - 2 * gram).astype(xp.float32)
             slots = xp.arange(len(table) * k).reshape(-1, k)
-            block = found.radii[cloud, start : start + step]
+            block = distances.radii[cloud, start : start + step]
             yield Neighbourhoods(table.ravel(), slots * k, slots % k, block)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import pickle
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pmg_dask._base import spool
+from pmg_dask._base.extras import require
 from pmg_dask._base.spool import Rows
 from pmg_dask.errors import InputError
 from pmg_dask.importing.roles import Hints
@@ -33,7 +33,7 @@ def _numpy(load: Callable[[], np.ndarray]) -> np.ndarray:
         if "Python objects" in str(error) or "allow_pickle" in str(error):
             raise InputError(
                 "it holds Python objects, which are unsafe to load: save numbers or str instead"
-            ) from None
+            ) from error
         raise
     if array.dtype == "V2":  # how NumPy saves bfloat16
         import ml_dtypes
@@ -68,17 +68,16 @@ def npz(file: Path, hints: Hints, stack: ExitStack) -> Arrays:
 
 
 def torch_file(file: Path, hints: Hints, stack: ExitStack) -> Arrays:
-    if not importlib.util.find_spec("torch"):
-        raise InputError("reading it takes PyTorch: install pmg-dask with its torch extra")
+    require("torch", "torch", error=InputError)
     import torch
 
     try:
         content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
-    except pickle.UnpicklingError:
+    except pickle.UnpicklingError as error:
         raise InputError(
             "it holds more than tensors, lists and dicts, and loading the rest could run code: "
             "save the arrays as tensors"
-        ) from None
+        ) from error
     if (
         isinstance(content, list | tuple)
         and len(content) <= 3

@@ -137,11 +137,11 @@ def batches(
         message = str(error)
         line = f"line {match[1]}" if (match := re.search(r"Row #(\d+)", message)) else "a line"
         if ragged:
-            raise InputError(f"{line} has {ragged[0]}") from None
+            raise InputError(f"{line} has {ragged[0]}") from error
         if "invalid UTF8" in message:
-            raise UnicodeError from None
+            raise UnicodeError from error
         if match := re.search(r"column #(\d+).*invalid value ('.*')", message):
             column = layout.names[int(match[1])]
-            raise InputError(f"{line} has {match[2]} in column {column!r}, not a number") from None
+            raise InputError(f"{line} has {match[2]} in column {column!r}, not a number") from error
         if "Empty CSV" not in message:
             raise

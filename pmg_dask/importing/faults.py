@@ -14,13 +14,13 @@ from pmg_dask.errors import InputError, PmgError
 def explaining() -> Iterator[None]:
     try:
         yield
-    except UnicodeError:
-        raise InputError("it is not UTF-8 text: name its encoding with --encoding") from None
+    except UnicodeError as error:
+        raise InputError("it is not UTF-8 text: name its encoding with --encoding") from error
     except Exception as error:
         # Each format's library has its own exceptions, and they all mean the same here.
         if isinstance(error, PmgError) or (isinstance(error, OSError) and error.errno):
             raise
-        raise InputError(f"it is damaged, or not what its name says ({error})") from None
+        raise InputError(f"it is damaged, or not what its name says ({error})") from error
 
 
 def within(file: Path, read: Callable[[Path], Any]) -> Any:
@@ -28,4 +28,4 @@ def within(file: Path, read: Callable[[Path], Any]) -> Any:
         with explaining():
             return read(file)
     except InputError as error:
-        raise InputError(f"{file.name}: {error}") from None
+        raise InputError(f"{file.name}: {error}") from error

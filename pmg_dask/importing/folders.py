@@ -17,7 +17,7 @@ from pmg_dask.importing.companions import is_companion
 from pmg_dask.importing.containers import Arrays
 from pmg_dask.importing.faults import within
 from pmg_dask.importing.roles import Hints, role_of_file
-from pmg_dask.importing.shaping import Ready, as_matrix
+from pmg_dask.importing.shaping import Shaped, as_matrix
 
 
 def read_folder(folder: Path, hints: Hints, read: Callable[[Path, str], Any]) -> Arrays:
@@ -58,6 +58,6 @@ def read_folder(folder: Path, hints: Hints, read: Callable[[Path, str], Any]) ->
     labels = np.repeat(np.array(classes, int if numbered else str), np.diff([0, *ends]))
     extras = {name: named[name] for name in named if name not in classes}
     return extras | {
-        "embeddings": lambda: Ready(spool.shape, spool.__getitem__),
+        "embeddings": lambda: Shaped(spool.shape, spool.__getitem__),
         "labels": labels.copy,
     }

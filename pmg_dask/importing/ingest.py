@@ -39,12 +39,45 @@ def add_run(
     replace: bool = False,
     **axes: Any,
 ) -> bool:
-    """Put one run into a store, which is made if need be, and say whether the store changed.
+    """Put one run into a store.
 
-    `axes` are any of dataset, model, seed, split, layer and epoch. `embeddings` are read in blocks,
-    so they may be a memory map, or an HDF5 or Zarr array. `predictions` may be logits, and
-    `accuracy` maps each class to its held-out accuracy. `depth` orders layers whose names do not.
-    A run that is already there with different data is refused unless `replace` is set.
+    Parameters
+    ----------
+    store : path or URL
+        It is made if need be.
+    embeddings : array_like of shape (samples, features)
+        They are read in blocks, so a memory map, or an HDF5 or Zarr array, will do.
+    labels : array_like of shape (samples,)
+        Each row's class, as whole numbers, text or one-hot rows.
+    predictions : array_like, optional
+        Each row's predicted class, or logits with a column per class.
+    class_names : list or dict, optional
+        The names of the classes 0, 1, and so on.
+    accuracy : dict or list, optional
+        Each class's held-out accuracy, in place of that of `predictions`.
+    depth : int, optional
+        The layer's place in its network, lowest first.
+    replace : bool, default False
+        Replace a stored run that has other data, which is otherwise refused.
+    **axes : str or int
+        The run's place in a study: any of dataset, model, seed, split, layer and epoch.
+
+    Returns
+    -------
+    bool
+        Whether the store changed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> pmg.add_run("store.zarr", x, labels, predictions, model="vit", split="test")
+    True
+    >>> pmg.add_run("store.zarr", x, labels, predictions, model="vit", split="test")
+    False
     """
     target = Store(store)
     if not hasattr(embeddings, "shape"):
@@ -110,7 +143,7 @@ def import_files(
                 arrays |= placed[file]
                 return file, add_run(store, replace=replace, **arrays)
         except InputError as error:
-            raise InputError(f"{file}: {error}") from None
+            raise InputError(f"{file}: {error}") from error
 
     with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
         yield from pool.map(import_file, placed)  # an error cancels the files not yet begun

@@ -10,7 +10,7 @@ from enum import StrEnum
 from pmg_dask.errors import InputError
 
 
-class Pool(StrEnum):
+class PoolingRule(StrEnum):
     """How a feature map or a sequence of tokens becomes one vector."""
 
     channels_first = "channels-first"
@@ -30,7 +30,7 @@ class Hints:
     accuracy: str | None = None
     ignore: tuple[str, ...] = ()
     transpose: bool = False
-    pool: Pool | None = None
+    pool: PoolingRule | None = None
     encoding: str = "utf-8-sig"
     scratch: str | None = None  # a folder with room for temporary files
 

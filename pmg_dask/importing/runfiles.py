@@ -20,7 +20,7 @@ from pmg_dask.importing.containers import ALONE, Arrays
 from pmg_dask.importing.faults import explaining, within
 from pmg_dask.importing.folders import read_folder
 from pmg_dask.importing.roles import NAMES, Hints, choose, listed, same_split
-from pmg_dask.importing.shaping import Ready, as_matrix
+from pmg_dask.importing.shaping import Shaped, as_matrix
 
 _CONTAINERS = {
     ".npz": containers.npz,
@@ -118,7 +118,7 @@ def _tidy(found: dict[str, Any], hints: Hints) -> dict[str, Any]:
     overall = isinstance(accuracy, np.ndarray) and accuracy.size == 1
     if not hints.accuracy and (overall or "predictions" in found):
         found.pop("accuracy", None)
-    x = x if isinstance(x, Ready) else as_matrix(x, hints)
+    x = x if isinstance(x, Shaped) else as_matrix(x, hints)
     if len(x.shape) == 2 and x.shape[0] != len(found["labels"]) == x.shape[1]:
         raise InputError(
             f"the embeddings have shape {tuple(x.shape)} and there are {x.shape[1]} labels: if "

@@ -10,10 +10,10 @@ import numpy as np
 from pmg_dask._base.arrays import as_array
 from pmg_dask._base.spool import Rows, Spool
 from pmg_dask.errors import InputError
-from pmg_dask.importing.roles import Hints, Pool
+from pmg_dask.importing.roles import Hints, PoolingRule
 
 
-class Ready(Rows):
+class Shaped(Rows):
     """Embeddings that are already pooled and turned."""
 
 
@@ -26,20 +26,22 @@ def as_matrix(x: Any, hints: Hints) -> Any:
         return Rows(shape[::-1], lambda rows: as_array(whole[:, rows]).T)
     if len(shape) <= 2:
         return x
-    pool = hints.pool or (Pool.flatten if sum(size > 1 for size in shape[1:]) <= 1 else None)
+    pool = hints.pool or (PoolingRule.flatten if sum(size > 1 for size in shape[1:]) <= 1 else None)
     if pool is None:
         raise InputError(
             f"the embeddings have shape {shape}, like feature maps or tokens: say how each becomes "
-            f"a vector with --pool {' or '.join(Pool)}"
+            f"a vector with --pool {' or '.join(PoolingRule)}"
         )
 
     def take(rows: slice) -> np.ndarray:
         block = as_array(x[rows])
-        if pool == Pool.flatten:
+        if pool == PoolingRule.flatten:
             return block.reshape(len(block), -1)
-        if pool == Pool.first_token:
+        if pool == PoolingRule.first_token:
             return block[:, 0].reshape(len(block), -1)
-        axes = range(2, len(shape)) if pool == Pool.channels_first else range(1, len(shape) - 1)
+        axes = (
+            range(2, len(shape)) if pool == PoolingRule.channels_first else range(1, len(shape) - 1)
+        )
         return block.mean(axis=tuple(axes), dtype=np.result_type(block.dtype, np.float32))
 
     # Blocks are sized by the pooled width, so each is read in parts that are sized by the full one.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from pmg_dask.errors import InputError
 from pmg_dask.measures import engine
 from pmg_dask.measures.builtin import DIMENSION
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Subject
+from pmg_dask.measures.steps import CloudInfo
 
 T = TypeVar("T")
 
@@ -21,15 +22,13 @@ _CLASSES = 8
 _POINTS = 2000
 
 
-def resolve_k(settings: Settings, clouds: Callable[[], Sequence[Array]]) -> Settings:
-    """Replace k = "auto" by the candidate around which TLE changes least, in these clouds.
+def choose_k(clouds: Sequence[Array], settings: Settings) -> int:
+    """The candidate around which TLE changes least, in these clouds.
 
     Small k is biased by noise, and large k by curvature. One k serves every class, so that they
     stay comparable.
     """
-    if settings.k != "auto":
-        return settings
-    sample = [to_host(x) for x in clouds()]
+    sample = [to_host(x) for x in clouds]
     size = min(_POINTS, *map(len, sample))
     ks = [k for k in CANDIDATES if 2 * k <= size]
     if len(ks) < 3:
@@ -37,15 +36,16 @@ def resolve_k(settings: Settings, clouds: Callable[[], Sequence[Array]]) -> Sett
     estimates = []
     for k in ks:
         trial = settings.model_copy(update={"k": k, "draws": 1})
-        found = engine.run(sample, [Subject(size)] * len(sample), [DIMENSION], trial)
-        estimates.append([each[DIMENSION.name][0].get("tle", np.nan) for each in found])
+        results = engine.run(sample, [CloudInfo(size)] * len(sample), [DIMENSION], trial)
+        outcomes = [engine.finish(DIMENSION, each[DIMENSION.name][0]) for each in results]
+        estimates.append([outcome.values.get("tle", np.nan) for outcome in outcomes])
     logs = np.log(estimates)
     changes = np.nansum(np.abs(logs[2:] - logs[:-2]), axis=1)
-    return settings.model_copy(update={"k": ks[1 + int(changes.argmin())]})
+    return ks[1 + int(changes.argmin())]
 
 
 def representatives(classes: Sequence[T], sizes: Sequence[int]) -> list[T]:
     """A few classes, evenly spread among those of at least the median size."""
     median = np.median(sizes)
     large = [each for each, size in zip(classes, sizes, strict=True) if size >= median]
-    return large[:: -(-len(large) // _CLASSES)]
+    return large[:: math.ceil(len(large) / _CLASSES)]

@@ -1,7 +1,11 @@
-"""The table of measures. docs/measures.md defines each."""
+"""The built-in measures. docs/measures.md defines each.
+
+To add one, write its step here and list it in `STEPS`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,25 +14,44 @@ from pmg_dask.geometry import shape
 from pmg_dask.geometry.curvature import local_curvatures
 from pmg_dask.geometry.determinant import local_determinants
 from pmg_dask.geometry.dimension import local_dimensions
+from pmg_dask.geometry.distances import Distances
+from pmg_dask.geometry.moments import between_classes, moments
+from pmg_dask.geometry.stacking import Stack
+from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Local, Raw, Reading, Step, Subject
+from pmg_dask.measures.steps import (
+    AcrossClasses,
+    AtEachPoint,
+    ClassStep,
+    CloudInfo,
+    Cost,
+    FromDistances,
+    PerCloud,
+    Sees,
+    Step,
+)
+from pmg_dask.topology.graph import Graph, graph_bytes, sparse_graphs
 from pmg_dask.topology.homology import h1_bars
 
-DIMENSION = Step(
-    "dimension",
+# Dimension
+
+DIMENSION = AtEachPoint(
+    name="dimension",
     version=1,
     measures={
         "tle": "Intrinsic dimension, by the tight local estimator",
         "mle": "Intrinsic dimension, by maximum likelihood",
     },
     parameters=("k",),
-    local=Local(
-        lambda s: int(s.k),
-        lambda at, s: local_dimensions(at, int(s.k)),
-        lambda rows, _: {"mle": rows[0], "tle": rows[1]},
-        "equally far from all its neighbours",
-    ),
+    neighbours=lambda settings: int(settings.k),
+    function=lambda around, settings: local_dimensions(around, int(settings.k)),
+    name_rows=lambda rows, radii: {"mle": rows[0], "tle": rows[1]},
+    no_points_reason="every point is equally far from all its neighbours",
+    cost=lambda n, p: Cost(seconds=5e-6 * n),
 )
+
+
+# Curvature
 
 
 def _name_curvatures(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarray]:
@@ -38,19 +61,25 @@ def _name_curvatures(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarra
     return {"paper": paper, "size": size, "fit": fit, "concavity": concavity} | scaled
 
 
-def _read_curvature(raw: Raw, settings: Settings) -> Reading:
-    smooth = {"gaussian_curvature": "det", "mean_curvature": "mean", "concavity": "concavity"}
-    return {
-        "paper_curvature": raw["paper"],
-        "curvature_fit": raw["fit"],
-        "curvature": raw["size"] * max(0.0, raw["fit"]),
-    } | {
-        k: raw[v] if raw["fit"] >= 0.5 else "curvature_fit is below 0.5" for k, v in smooth.items()
+def _read_curvature(outcome: Outcome, settings: Settings) -> Outcome:
+    saved = outcome.values
+    values = {
+        "paper_curvature": saved["paper"],
+        "curvature_fit": saved["fit"],
+        "curvature": saved["size"] * max(0.0, saved["fit"]),
     }
+    of_smooth_surfaces = {
+        "gaussian_curvature": saved["det"],
+        "mean_curvature": saved["mean"],
+        "concavity": saved["concavity"],
+    }
+    if saved["fit"] < 0.5:
+        return Outcome(values, dict.fromkeys(of_smooth_surfaces, "curvature_fit is below 0.5"))
+    return Outcome(values | of_smooth_surfaces)
 
 
-CURVATURE = Step(
-    "curvature",
+CURVATURE = AtEachPoint(
+    name="curvature",
     version=1,
     measures={
         "paper_curvature": "The paper's curvature index, which reads noise as bending",
@@ -61,140 +90,232 @@ CURVATURE = Step(
         "concavity": "Whether the surface bends like a bowl (1) or like a saddle (0)",
     },
     parameters=("curvature_k", "tangent_dim"),
-    read=_read_curvature,
-    local=Local(
-        lambda s: s.curvature_k,
-        lambda at, s: local_curvatures(at, s.curvature_k, s.most_tangent_dim, bool(s.tangent_dim)),
-        _name_curvatures,
+    neighbours=lambda settings: settings.curvature_k,
+    function=lambda around, settings: local_curvatures(
+        around, settings.curvature_k, settings.most_tangent_dim, fixed=bool(settings.tangent_dim)
     ),
+    name_rows=_name_curvatures,
+    read=_read_curvature,
+    cost=lambda n, p: Cost(seconds=1e-5 * n),
 )
 
-
-DETERMINANT = Step(
-    "determinant",
+DETERMINANT = AtEachPoint(
+    name="determinant",
     version=1,
     measures={"paper_determinant": "The paper's curvature estimator, taken literally"},
     parameters=("curvature_k",),
-    local=Local(
-        lambda s: s.curvature_k,
-        lambda at, s: local_determinants(at, s.curvature_k),
-        lambda rows, radii: {"paper_determinant": rows[0] / radii ** rows[1]},
-    ),
+    neighbours=lambda settings: settings.curvature_k,
+    function=lambda around, settings: local_determinants(around, settings.curvature_k),
+    name_rows=lambda rows, radii: {"paper_determinant": rows[0] / radii ** rows[1]},
+    cost=lambda n, p: Cost(seconds=3e-4 * n),
 )
 
 
-def _run_ripser(raw: Raw) -> Raw:
-    done = dict(raw)
-    done["bars"] = h1_bars(done.pop("graph")).astype("<f4").tobytes()
-    return done
+# Holes
+
+_TAUS = {"": "tau", "fine_": "fine_tau"}  # by the prefix of the measures that use each
+_OF_BARS = {
+    "holes": "Number of {}",
+    "total_persistence": "Total length of {}",
+    "mean_persistence": "Mean length of {}",
+    "persistence_density": "Total length, over the range that they span, of {}",
+}
+_BARS = {
+    "": "H1 bars longer than tau × diameter",
+    "fine_": "H1 bars longer than fine_tau × diameter, small sampling loops included",
+}
 
 
-def bars_of(raw: Raw) -> np.ndarray:
-    """The (birth, death) lengths of a diagram step, which keeps Ripser's numbers unrounded."""
-    squared = np.frombuffer(raw.get("bars", b""), "<f4").reshape(-1, 2)
-    return np.sqrt(squared, dtype=np.float64) * raw.get("unit", 1)
+def _build_graphs(stacked: Stack, distances: Distances, settings: Settings) -> list[Unfinished]:
+    graphs = sparse_graphs(distances.matrix, stacked.sizes)
+    scales = stacked.units.tolist(), distances.diameters.tolist()
+    return [Unfinished(payload) for payload in zip(graphs, *scales, strict=True)]
 
 
-def _read_holes(raw: Raw, settings: Settings) -> Reading:
-    bars = bars_of(raw)
+def _run_ripser(payload: tuple[Graph, float, float]) -> Outcome:
+    graph, unit, diameter = payload
+    bars = h1_bars(graph).astype("<f4").tobytes()
+    return Outcome({"unit": unit, "diameter": diameter}, data={"bars": bars})
+
+
+def bars_of(outcome: Outcome) -> np.ndarray:
+    """The (birth, death) lengths in an outcome of `DIAGRAM`, which keeps them squared."""
+    squared = np.frombuffer(outcome.data.get("bars", b""), "<f4").reshape(-1, 2)
+    return np.sqrt(squared, dtype=np.float64) * outcome.values.get("unit", 1)
+
+
+def _read_holes(outcome: Outcome, settings: Settings) -> Outcome:
+    bars = bars_of(outcome)
     lives = bars[:, 1] - bars[:, 0]
-    reading: dict[str, float | str] = {}
-    for prefix, tau in ("", settings.tau), ("fine_", settings.fine_tau):
-        counted = lives > tau * raw["diameter"]
+    values: dict[str, float] = {}
+    reasons: dict[str, str] = {}
+    for prefix, setting in _TAUS.items():
+        tau = getattr(settings, setting)
+        counted = lives > tau * outcome.values["diameter"]
         births, deaths = bars[counted].T
         total = float(lives[counted].sum())
-        none = f"no bar is longer than {tau:g} of the diameter"
-        reading |= {
-            f"{prefix}holes": len(births),
-            f"{prefix}total_persistence": total,
-            f"{prefix}mean_persistence": total / len(births) if total else none,
-            f"{prefix}persistence_density": total / (deaths.max() - births.min())
-            if total
-            else none,
-        }
-    return reading
+        values |= {f"{prefix}holes": len(births), f"{prefix}total_persistence": total}
+        mean, density = f"{prefix}mean_persistence", f"{prefix}persistence_density"
+        if total:
+            values |= {mean: total / len(births), density: total / (deaths.max() - births.min())}
+        else:
+            reasons[mean] = reasons[density] = f"no bar is longer than {tau:g} of the diameter"
+    return Outcome(values, reasons)
 
 
-DIAGRAM = Step(
-    "diagram",
+DIAGRAM = FromDistances(
+    name="diagram",
     version=1,
     measures={
         prefix + name: meaning.format(bars)
-        for prefix, bars in {
-            "": "H1 bars longer than tau × diameter",
-            "fine_": "H1 bars longer than fine_tau × diameter, small sampling loops included",
-        }.items()
-        for name, meaning in {
-            "holes": "Number of {}",
-            "total_persistence": "Total length of {}",
-            "mean_persistence": "Mean length of {}",
-            "persistence_density": "Total length, over the range that they span, of {}",
-        }.items()
+        for prefix, bars in _BARS.items()
+        for name, meaning in _OF_BARS.items()
     },
-    read=_read_holes,
-    least=4,
-    graph=True,
+    needs_matrix=True,
+    least_points=4,
+    most_points=30_000,
+    function=_build_graphs,
     finish=_run_ripser,
+    read=_read_holes,
+    read_parameters={prefix + name: tau for prefix, tau in _TAUS.items() for name in _OF_BARS},
+    cost=lambda n, p: Cost(seconds=2e-8 * n**2, bytes=graph_bytes(n)),
 )
 
-BETWEEN_CLASSES = {
-    "nearest_mean_distance": "Baseline: distance to the nearest other class's mean",
-    "cdnv": "Baseline: class-distance-normalised variance, averaged over the other classes",
-}
-"""These need the means of all a run's classes, so they are worked out as results are gathered."""
 
-MOMENTS = Step(
-    "moments",
+# Baselines
+
+
+def _moments(stacked: Stack, distances: Distances, settings: Settings) -> list[Outcome]:
+    means, variances, ratios = moments(stacked, distances)
+    outcomes = []
+    for n, mean, variance, ratio in zip(stacked.sizes, means, variances, ratios, strict=True):
+        values = {"variance": float(variance), "participation_ratio": float(ratio)}
+        # Even a single point has a mean, which the other classes need.
+        outcome = Outcome(values, data={"mean": mean.astype("<f8").tobytes()})
+        if n < 2:
+            reason = "needs 2 distinct points, and has 1"
+            outcome = outcome._replace(status="undefined", reason=reason)
+        outcomes.append(outcome)
+    return outcomes
+
+
+MOMENTS = FromDistances(
+    name="moments",
     version=1,
     measures={
         "variance": "Baseline: total variance within the class",
         "participation_ratio": "Baseline: dimension from the covariance spectrum",
-        **BETWEEN_CLASSES,
     },
-    moments=True,
+    least_points=1,
+    function=_moments,
 )
-BASELINES = tuple(MOMENTS.measures)
 
 
-def _volume(x: np.ndarray, subject: Subject, settings: Settings) -> Raw:
-    volume = shape.volume(x)
-    return {"volume": volume, "density": len(x) / volume if volume else "the volume is 0"}
+def _separation(classes: Sequence[Outcome], settings: Settings) -> list[Outcome]:
+    means = np.array([np.frombuffer(each.data["mean"], "<f8") for each in classes])
+    variances = np.array([each.values["variance"] for each in classes])
+    outcomes = []
+    for nearest, cdnv in zip(*between_classes(means, variances), strict=True):
+        if np.isfinite(cdnv):
+            outcomes.append(Outcome({"nearest_mean_distance": nearest, "cdnv": cdnv}))
+        else:
+            reasons = {"cdnv": "another class has the same mean"}
+            outcomes.append(Outcome({"nearest_mean_distance": nearest}, reasons))
+    return outcomes
 
 
-def _nonconvexity(x: np.ndarray, subject: Subject, settings: Settings) -> Raw:
-    return {"nonconvexity": shape.nonconvexity(x, np.random.default_rng(settings.random_seed))}
+SEPARATION = AcrossClasses(
+    name="separation",
+    version=1,
+    measures={
+        "nearest_mean_distance": "Baseline: distance to the nearest other class's mean",
+        "cdnv": "Baseline: class-distance-normalised variance, averaged over the other classes",
+    },
+    per_class=MOMENTS,
+    function=_separation,
+)
 
 
-VOLUME = Step(
-    "volume",
+# Shape
+
+
+def _volume(x: np.ndarray, info: CloudInfo, settings: Settings) -> Outcome:
+    if not (volume := shape.volume(x)):
+        return Outcome({"volume": volume}, {"density": "the volume is 0"})
+    return Outcome({"volume": volume, "density": len(x) / volume})
+
+
+VOLUME = PerCloud(
+    name="volume",
     version=1,
     measures={"volume": "Log-volume of the cloud, in bits", "density": "Samples per volume"},
-    of_cloud=_volume,
+    function=_volume,
+    cost=lambda n, p: Cost(1e-4 + 3e-10 * n * p * min(n, p), 32 * n * p),
 )
-CONVEXITY = Step(
-    "convexity",
+
+
+def _nonconvexity(x: np.ndarray, info: CloudInfo, settings: Settings) -> Outcome:
+    rng = np.random.default_rng(settings.random_seed)
+    return Outcome({"nonconvexity": shape.nonconvexity(x, rng)})
+
+
+CONVEXITY = PerCloud(
+    name="convexity",
     version=1,
     measures={"nonconvexity": "Share of chords that leave the cloud, in random projections"},
     parameters=("random_seed",),
-    least=20,
-    of_cloud=_nonconvexity,
+    least_points=20,
+    function=_nonconvexity,
+    cost=lambda n, p: Cost(0.01 + n * (2e-5 + 2e-8 * p), 16 * n * p),
 )
 
 
-def _of_null_cloud(step: Step) -> Step:
-    def read(raw: Raw, settings: Settings) -> Reading:
-        return {f"null_{name}": value for name, value in step.read(raw, settings).items()}
+# The lists
+
+
+def _of_null_cloud(step: ClassStep) -> ClassStep:
+    """The same step, given a Gaussian with the class's covariance."""
+
+    def read(outcome: Outcome, settings: Settings) -> Outcome:
+        plain = step.read(outcome, settings)
+        values = {f"null_{name}": value for name, value in plain.values.items()}
+        return Outcome(values, {f"null_{name}": why for name, why in plain.reasons.items()})
 
     meaning = "{} of a Gaussian with the class's covariance"
-    measures = {f"null_{name}": meaning.format(name) for name in step.measures}
-    return replace(step, name=f"null_{step.name}", measures=measures, read=read, null=True)
+    return replace(
+        step,
+        name=f"null_{step.name}",
+        measures={f"null_{name}": meaning.format(name) for name in step.measures},
+        sees=Sees.NULL,
+        read=read,
+        read_parameters={f"null_{name}": each for name, each in step.read_parameters.items()},
+    )
 
 
-STEPS = [DIMENSION, CURVATURE, DETERMINANT, DIAGRAM, MOMENTS, VOLUME, CONVEXITY]
-STEPS += map(_of_null_cloud, [DIMENSION, CURVATURE, DIAGRAM])
-DEFAULTS = tuple(
-    name
-    for step in (DIMENSION, CURVATURE, DIAGRAM, MOMENTS)
-    for name in step.measures
-    if name not in ("mean_curvature", "concavity")
+STEPS: list[Step] = [
+    DIMENSION,
+    CURVATURE,
+    DETERMINANT,
+    DIAGRAM,
+    MOMENTS,
+    SEPARATION,
+    VOLUME,
+    CONVEXITY,
+]
+NULL_STEPS = [_of_null_cloud(step) for step in (DIMENSION, CURVATURE, DIAGRAM)]
+BASELINES = (*MOMENTS.measures, *SEPARATION.measures)
+DEFAULTS = (
+    *DIMENSION.measures,
+    *("paper_curvature", "curvature", "curvature_fit", "gaussian_curvature"),
+    *DIAGRAM.measures,
+    *BASELINES,
 )
+
+
+def catalogue() -> str:
+    """The built-in measures and their meanings, as a list for a docstring."""
+    return "\n".join(
+        f"- ``{name}``{'' if name in DEFAULTS else ' (on request)'}: {meaning}"
+        for step in STEPS
+        for name, meaning in step.measures.items()
+    )

@@ -1,184 +1,213 @@
-"""Clouds in, raw results out: `run` on either device, then `finish` on a CPU."""
+"""Clouds in, outcomes out: `run` on either device, then `finish` on a CPU."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from types import ModuleType
+from typing import TypeAlias
 
 import numpy as np
 
 from pmg_dask._base.arrays import Array, device_namespace, namespace, to_host
-from pmg_dask.geometry.batch import Batch, stack
-from pmg_dask.geometry.distances import DENSE_UP_TO, TILE, Distances, distances
-from pmg_dask.geometry.moments import moments
+from pmg_dask.geometry.distances import Distances, distance_bytes, distance_seconds, distances
 from pmg_dask.geometry.neighbourhoods import neighbourhoods
+from pmg_dask.geometry.stacking import Stack, stack
+from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.sampling import samples
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Local, Raw, Step, Subject
-from pmg_dask.topology.graph import LEVELS, sparse_graphs
+from pmg_dask.measures.steps import (
+    AtEachPoint,
+    ClassStep,
+    CloudInfo,
+    Cost,
+    DistanceStep,
+    FromDistances,
+    PerCloud,
+)
 
-CPU_BATCH_BYTES = 2**23  # stays in cache
-GPU_BATCH_BYTES = 2**31
+CPU_STACK_BYTES = 2**23  # stays in cache
+GPU_STACK_BYTES = 2**31
+
+ByStep: TypeAlias = dict[str, Outcome | Unfinished]
 
 
-def working_bytes(n: int, p: int, holes: bool) -> int:
-    """About the most memory that one cloud needs while it is measured."""
-    side = n + 63 if holes or n <= DENSE_UP_TO else TILE
-    pairs = side**2 * (4 + holes * (LEVELS + 3) / 8) + 16 * min(n, TILE) ** 2
-    return int(16 * n * p + pairs + 2000 * n)
-
-
-def passes(steps: Sequence[Step]) -> list[list[Step]]:
-    """Groups of steps for `run`. Those of a group share one distance computation."""
-    groups: dict[object, list[Step]] = {}
+def passes(steps: Sequence[ClassStep]) -> list[list[ClassStep]]:
+    """Groups of steps for `run`. Those of a group share one computation of the distances."""
+    groups: dict[object, list[ClassStep]] = {}
     for step in steps:
-        groups.setdefault(step.name if step.of_cloud else step.null, []).append(step)
+        groups.setdefault(step.sees if isinstance(step, DistanceStep) else step.name, []).append(
+            step
+        )
     return list(groups.values())
 
 
+def cost(steps: Sequence[ClassStep], n: int, p: int) -> Cost:
+    """What one pass takes for one cloud."""
+    costs = [step.cost(n, p) for step in steps]
+    if sharing := [step for step in steps if isinstance(step, DistanceStep)]:
+        keep_matrix = any(step.needs_matrix for step in sharing)
+        costs.append(Cost(distance_seconds(n, p), distance_bytes(n, p, keep_matrix)))
+    return Cost(sum(each.seconds for each in costs), sum(each.bytes for each in costs))
+
+
 def run(
-    clouds: Sequence[Array], subjects: Sequence[Subject], steps: Sequence[Step], settings: Settings
-) -> list[dict[str, list[Raw]]]:
-    """For each cloud and each step of one pass, the result of each draw."""
+    classes: Sequence[Array],
+    infos: Sequence[CloudInfo],
+    steps: Sequence[ClassStep],
+    settings: Settings,
+) -> list[dict[str, list[Outcome | Unfinished]]]:
+    """For each class and each step of one pass, the result of each draw."""
     first = steps[0]
-    drawn = [samples(x, about, first, settings) for x, about in zip(clouds, subjects, strict=True)]
-    if first.of_cloud:
+    drawn = [samples(x, info, first.sees, settings) for x, info in zip(classes, infos, strict=True)]
+    if isinstance(first, PerCloud):
         return [
-            {first.name: [_of_cloud(first, x, about, settings) for x in each]}
-            for each, about in zip(drawn, subjects, strict=True)
+            {first.name: [_per_cloud(first, x, info, settings) for x in draws]}
+            for draws, info in zip(drawn, infos, strict=True)
         ]
-    xp = device_namespace(subjects[0].gpu)
-    found = iter(geometry([x for each in drawn for x in each], steps, settings, xp))
-    results = [[next(found) for _ in each] for each in drawn]
-    return [{step.name: [raws[step.name] for raws in each] for step in steps} for each in results]
+    sharing = [step for step in steps if isinstance(step, DistanceStep)]
+    clouds = [x for draws in drawn for x in draws]
+    results = iter(geometry(clouds, sharing, settings, device_namespace(infos[0].gpu)))
+    by_class = [[next(results) for _ in draws] for draws in drawn]
+    return [{s.name: [draw[s.name] for draw in draws] for s in steps} for draws in by_class]
 
 
-def finish(step: Step, raw: Raw) -> Raw:
-    return step.finish(raw) if step.finish and not {"undefined", "failed"} & raw.keys() else raw
+def finish(step: ClassStep, result: Outcome | Unfinished) -> Outcome:
+    """Run the step's second stage, if it has one left."""
+    if isinstance(result, Outcome):
+        return result
+    assert step.finish is not None
+    return step.finish(result.payload)._replace(duplicates=result.duplicates)
 
 
-def _of_cloud(step: Step, x: Array, subject: Subject, settings: Settings) -> Raw:
-    if not step.of_cloud or len(x) < step.least:
-        return {"undefined": f"needs {step.least} points, and has {len(x)}"}
-    return step.of_cloud(to_host(x), subject, settings)
+def _per_cloud(
+    step: PerCloud, x: Array, info: CloudInfo, settings: Settings
+) -> Outcome | Unfinished:
+    if len(x) < step.least_points:
+        return Outcome.undefined(f"needs {step.least_points} points, and has {len(x)}")
+    return step.function(to_host(x), info, settings)
 
 
 def geometry(
-    clouds: Sequence[Array], steps: Sequence[Step], settings: Settings, xp: ModuleType
-) -> list[dict[str, Raw]]:
+    clouds: Sequence[Array], steps: Sequence[DistanceStep], settings: Settings, xp: ModuleType
+) -> list[ByStep]:
     """For each cloud, the result of each step that comes from the distances."""
-    budget = CPU_BATCH_BYTES if xp is np else GPU_BATCH_BYTES
-    results: dict[int, dict[str, Raw]] = {}
-    for group in _similar(clouds, any(step.graph for step in steps), budget):
-        found = _measure([clouds[i] for i in group], steps, settings, xp)
-        results.update(zip(group, found, strict=True))
+    budget = CPU_STACK_BYTES if xp is np else GPU_STACK_BYTES
+    results: dict[int, ByStep] = {}
+    for group in _similar(clouds, steps, budget):
+        measured = _measure([clouds[i] for i in group], steps, settings, xp)
+        results.update(zip(group, measured, strict=True))
     return [results[i] for i in range(len(clouds))]
 
 
-def _similar(clouds: Sequence[Array], holes: bool, budget: int) -> Iterator[list[int]]:
+def _similar(
+    clouds: Sequence[Array], steps: Sequence[DistanceStep], budget: int
+) -> Iterator[list[int]]:
     """Groups of clouds that fit the budget together, and need little padding."""
-    group: list[int] = []
-    for i in sorted(range(len(clouds)), key=lambda i: clouds[i].shape[::-1], reverse=True):
-        if group:
-            n, p = clouds[group[0]].shape
-            full = (len(group) + 1) * working_bytes(n, p, holes) > budget
-            if full or clouds[i].shape[1] != p or len(clouds[i]) < 0.75 * n:
-                yield group
-                group = []
-        group.append(i)
-    yield group
+    waiting = sorted(range(len(clouds)), key=lambda i: clouds[i].shape[::-1])
+    while waiting:
+        group = [waiting.pop()]
+        n, p = clouds[group[0]].shape
+        room = budget // cost(steps, n, p).bytes if waiting else 1
+        while waiting and len(group) < room:
+            rows, width = clouds[waiting[-1]].shape
+            if width != p or rows < 0.75 * n:
+                break
+            group.append(waiting.pop())
+        yield group
 
 
 def _measure(
-    clouds: Sequence[Array], steps: Sequence[Step], settings: Settings, xp: ModuleType
-) -> list[dict[str, Raw]]:
-    results, distinct = _measure_distinct(stack(clouds, xp), steps, settings)
-    if distinct:  # rare, and only known once the diameter is: start again without the repeats
-        merged = [clouds[i][namespace(clouds[i]).asarray(rows)] for i, rows in distinct.items()]
-        for i, result in zip(distinct, _measure(merged, steps, settings, xp), strict=True):
-            for raw in result.values():
-                raw["duplicates"] += len(clouds[i]) - len(distinct[i])
-            results[i] = result
+    clouds: Sequence[Array],
+    steps: Sequence[DistanceStep],
+    settings: Settings,
+    xp: ModuleType,
+    merged: int = 0,
+) -> list[ByStep]:
+    """`merged` counts the points that each of these clouds has already lost as duplicates."""
+    stacked = stack(clouds, xp)
+    needed = {step.name: step.points_needed(settings) for step in steps}
+    possible = [step for step in steps if needed[step.name] <= stacked.sizes.max()]
+    k = max((step.neighbours(settings) for step in possible), default=0)
+    between = distances(stacked, k, keep_matrix=any(step.needs_matrix for step in possible))
+    to_merge = distinct_rows(stacked, between)
+    by_step = _apply(possible, stacked, between, settings) if len(to_merge) < len(clouds) else {}
+
+    results: list[ByStep] = []
+    for i, cloud in enumerate(clouds):
+        if i in to_merge:  # rare, and only known once the distances are: start again without them
+            distinct = cloud[namespace(cloud).asarray(to_merge[i])]
+            lost = merged + len(cloud) - len(distinct)
+            results += _measure([distinct], steps, settings, xp, lost)
+            continue
+        result: ByStep = {}
+        for name, least in needed.items():
+            if len(cloud) >= least:
+                result[name] = by_step[name][i]._replace(duplicates=merged)
+            else:
+                reason = f"needs {least} distinct points, and has {len(cloud)}"
+                result[name] = Outcome.undefined(reason)._replace(duplicates=merged)
+        results.append(result)
     return results
 
 
-def distinct_rows(batch: Batch, found: Distances) -> dict[int, np.ndarray]:
+def distinct_rows(stacked: Stack, between: Distances) -> dict[int, np.ndarray]:
     """For each cloud that has coinciding points, the given rows to keep."""
-    return {
-        int(i): np.sort(to_host(batch.rows[i])[:size][~found.repeated[i, :size]])
-        for i in np.flatnonzero(found.repeated.any(axis=1))
-        for size in [batch.sizes[i]]
-    }
+    kept = {}
+    for i in np.flatnonzero(between.repeated.any(axis=1)).tolist():
+        size = stacked.sizes[i]
+        kept[i] = np.sort(to_host(stacked.rows[i])[:size][~between.repeated[i, :size]])
+    return kept
+
+
+def _apply(
+    steps: Sequence[DistanceStep], stacked: Stack, between: Distances, settings: Settings
+) -> dict[str, Sequence[Outcome | Unfinished]]:
+    """Each step's result for each cloud, meaningless where the cloud is too small for it."""
+    results: dict[str, Sequence[Outcome | Unfinished]] = {}
+    pointwise = [step for step in steps if isinstance(step, AtEachPoint)]
+    for step, values in zip(
+        pointwise, at_points(pointwise, stacked, between, settings), strict=True
+    ):
+        results[step.name] = _averages(step, values, stacked.sizes)
+    for other in steps:
+        if isinstance(other, FromDistances):
+            results[other.name] = other.function(stacked, between, settings)
+    return results
 
 
 def at_points(
-    batch: Batch, found: Distances, steps: Sequence[Local], settings: Settings
+    steps: Sequence[AtEachPoint], stacked: Stack, between: Distances, settings: Settings
 ) -> list[dict[str, np.ndarray]]:
     """For each step, its values by name, of shape (clouds, n)."""
-    blocks: list[list[Array]] = [[] for _ in steps]
-    for around in neighbourhoods(batch, found) if steps else ():
-        for each, step in zip(blocks, steps, strict=True):
-            each.append(step.at_points(around, settings))
+    if not steps:
+        return []
+    xp = namespace(stacked.points)
+    blocks = [
+        [step.function(around, settings) for step in steps]
+        for around in neighbourhoods(stacked, between)
+    ]
     results = []
-    for each, step in zip(blocks, steps, strict=True):
-        rows = to_host(namespace(each[0]).concatenate(each, axis=1)).reshape(-1, *batch.rows.shape)
-        squared = to_host(found.radii[:, :, step.neighbours(settings) - 1])
-        radii = np.sqrt(squared, dtype=np.float64) * batch.units[:, None]
+    for step, parts in zip(steps, zip(*blocks, strict=True), strict=True):
+        rows = to_host(xp.concatenate(parts, axis=1)).reshape(-1, *stacked.rows.shape)
+        squared = to_host(between.radii[:, :, step.neighbours(settings) - 1])
+        radii = np.sqrt(squared, dtype=np.float64) * stacked.units[:, None]
         with np.errstate(all="ignore"):  # padding has no sensible values
-            results.append(step.named(rows, radii))
+            results.append(step.name_rows(rows, radii))
     return results
 
 
-def _averages(values: dict[str, np.ndarray], step: Local, sizes: np.ndarray) -> list[Raw]:
+def _averages(step: AtEachPoint, values: dict[str, np.ndarray], sizes: np.ndarray) -> list[Outcome]:
     """All clouds at once: many small NumPy calls would keep a GPU worker's threads waiting."""
-    stacked = np.array(list(values.values()))
-    counted = np.arange(stacked.shape[2]) < sizes[:, None]
-    if step.exception:
-        counted &= np.isfinite(stacked).all(axis=0)
+    table = np.array(list(values.values()))
+    counted = np.arange(table.shape[2]) < sizes[:, None]
+    if step.no_points_reason:
+        counted &= np.isfinite(table).all(axis=0)
     counts = counted.sum(axis=1)
     with np.errstate(all="ignore"):
-        means = (np.where(counted, stacked, 0).sum(axis=2) / counts).T.tolist()
-    nothing = {"undefined": f"every point is {step.exception}"}
+        means = (np.where(counted, table, 0).sum(axis=2) / counts).T.tolist()
     return [
-        dict(zip(values, x, strict=True)) if n else nothing
-        for x, n in zip(means, counts, strict=True)
+        Outcome(dict(zip(values, row, strict=True)))
+        if count
+        else Outcome.undefined(step.no_points_reason)
+        for row, count in zip(means, counts, strict=True)
     ]
-
-
-def _measure_distinct(
-    batch: Batch, steps: Sequence[Step], settings: Settings
-) -> tuple[list[dict[str, Raw]], dict[int, np.ndarray]]:
-    """Results for the clouds whose points all differ, and the rows to keep of the others."""
-    sizes = batch.sizes.tolist()
-    least = {step.name: step.least_points(settings) for step in steps}
-    possible = [step for step in steps if least[step.name] <= max(sizes)]
-    local = {step.name: step.local for step in possible if step.local}
-    k = max((step.neighbours(settings) for step in local.values()), default=0)
-    found = distances(batch, k, keep_matrix=any(step.graph for step in possible))
-    distinct = distinct_rows(batch, found)
-    results: list[dict[str, Raw]] = [{name: {"duplicates": 0} for name in least} for _ in sizes]
-    if len(distinct) == len(sizes):
-        return results, distinct
-
-    def defined(name: str) -> list[int]:
-        return [i for i, n in enumerate(sizes) if n >= least[name] and i not in distinct]
-
-    for result, n in zip(results, sizes, strict=True):
-        for name in least:
-            if n < least[name]:
-                result[name]["undefined"] = f"needs {least[name]} distinct points, and has {n}"
-    pointwise = at_points(batch, found, list(local.values()), settings)
-    for name, values in zip(local, pointwise, strict=True):
-        averages = _averages(values, local[name], batch.sizes)
-        for i in defined(name):
-            results[i][name] |= averages[i]
-    for step in steps:
-        if step.moments:  # even a single point has a mean, which other classes need
-            for result, raw in zip(results, moments(batch, found), strict=True):
-                result[step.name] |= raw
-        elif step.graph and step in possible:
-            graphs = sparse_graphs(found.matrix, batch.sizes)
-            for i in defined(step.name):
-                scale = {"unit": float(batch.units[i]), "diameter": float(found.diameters[i])}
-                results[i][step.name] |= {"graph": graphs[i], **scale}
-    return results, distinct

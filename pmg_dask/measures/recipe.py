@@ -1,126 +1,130 @@
-"""Which measures a job takes, the built-in and the user's own, and the steps behind them."""
+"""The measures that a job takes, with their settings and the steps behind them."""
 
 from __future__ import annotations
 
-import importlib
-import inspect
-import math
-import runpy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import cloudpickle
-import numpy as np
-import xxhash
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES
-from pmg_dask._base.validation import unknown
+from pmg_dask._base.validation import split_names, unknown
 from pmg_dask.errors import InputError
-from pmg_dask.measures.builtin import DEFAULTS, STEPS
+from pmg_dask.measures.builtin import DEFAULTS, NULL_STEPS, STEPS
+from pmg_dask.measures.custom import Function, load_measure, step_of
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Raw, Step, Subject
+from pmg_dask.measures.steps import AcrossClasses, ClassStep, Step
 
-Measures: TypeAlias = str | Iterable[str | Callable[[np.ndarray], float] | Step] | None
+Measures: TypeAlias = str | Iterable[str | Function | Step] | None
+"""What callers may pass as `measures`."""
 
-HOLES_UP_TO = 30_000
-"""The most points in a class whose exact holes are computed."""
-
-_BUILT_IN = {name: step for step in STEPS for name in step.measures}
+_BUILT_IN = {name: step for step in [*STEPS, *NULL_STEPS] for name in step.measures}
+_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "cells", "default"}
 
 
 class Recipe:
-    def __init__(self, settings: Settings, own: Sequence[Step] = ()) -> None:
-        """`own` holds the steps of any measures in the settings that are not built in."""
-        self.settings, self.own = settings, tuple(own)
-        known = _BUILT_IN | {name: step for step in own for name in step.measures}
-        names = [each for name in settings.measures or ["default"] for each in _expand(name)]
+    """The settings, and the steps that give the measures named in them.
+
+    Attributes
+    ----------
+    meanings
+        Of the measures, by name and in order.
+    steps
+        Those that workers compute for each class, by name.
+    across_classes
+        The steps that combine the outcomes of a run's classes, by name.
+    names
+        For each step of either sort, which of its measures are wanted.
+    keys
+        For each of `steps`, what its outcomes are saved under.
+    """
+
+    def __init__(self, settings: Settings, custom: Sequence[Step] = ()) -> None:
+        """`custom` holds the steps of any measures in the settings that are not built in."""
+        self.settings, self.custom = settings, tuple(custom)
+        known = _BUILT_IN | {name: step for step in custom for name in step.measures}
+        wanted: list[str] = []
+        for name in settings.measures or ["default"]:
+            wanted += DEFAULTS if name == "default" else [name]
         if settings.null_cloud:
-            names += [f"null_{name}" for name in names if f"null_{name}" in known]
+            wanted += [f"null_{name}" for name in wanted if f"null_{name}" in known]
+
         self.meanings: dict[str, str] = {}
-        self.steps: dict[str, Step] = {}
-        self.names: dict[str, list[str]] = {}  # of the measures, by step
-        for name in dict.fromkeys(names):
+        self.steps: dict[str, ClassStep] = {}
+        self.across_classes: dict[str, AcrossClasses] = {}
+        self.names: dict[str, list[str]] = {}
+        self._step_of: dict[str, Step] = {}
+        for name in dict.fromkeys(wanted):
             if name not in known:
                 raise unknown("measure", name, known)
-            step = self.steps.setdefault(known[name].name, known[name])
-            self.names.setdefault(step.name, []).append(name)
+            step = self._step_of[name] = known[name]
+            self._include(step)
+            self.names[step.name].append(name)
             self.meanings[name] = step.measures[name]
         self.keys = {name: step.key(settings) for name, step in self.steps.items()}
 
+    @classmethod
+    def of(cls, settings: Settings, measures: Measures = None) -> Recipe:
+        """Take `measures`, or else those of the settings, and load any that are the user's own."""
+        given: Any = settings.measures if measures is None else measures
+        if given is None:
+            return cls(settings)
+        if isinstance(given, str):
+            given = split_names(given)
+        elif not isinstance(given, Iterable):
+            given = [given]
+        names: list[str] = []
+        custom = []
+        for each in given:
+            measure = load_measure(each) if isinstance(each, str) and ":" in each else each
+            if callable(measure) or isinstance(measure, Step):
+                custom.append(step := measure if isinstance(measure, Step) else step_of(measure))
+                _check_names(step, names)
+                names += step.measures
+            else:
+                names.append(measure)
+        return cls(settings.changed(measures=names), custom)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recipe, (self.settings, self.own)
+        """Built-in steps are looked up again on a worker. The user's own are sent to it."""
+        return _restore, (self.settings, cloudpickle.dumps(self.custom))
 
     def changed(self, **settings: Any) -> Recipe:
-        return Recipe(Settings.parse(self.settings.model_dump() | settings), self.own)
+        return Recipe(self.settings.changed(**settings), self.custom)
+
+    def moved_by(self, setting: str) -> list[str]:
+        """The measures whose values depend on a setting."""
+        return [name for name, step in self._step_of.items() if step.depends_on(setting, name)]
 
     def check_size(self, n: int, name: str) -> None:
-        if n > HOLES_UP_TO and any(step.graph for step in self.steps.values()):
+        """Refuse a cloud that has too many points for a step."""
+        for step in self.steps.values():
+            if step.most_points and n > step.most_points:
+                measure = next(iter(self.names[step.name]), step.name)
+                raise InputError(
+                    f"{name} has {n:,} points, and the measure {measure!r} stops at "
+                    f"{step.most_points:,}: take seeded subsamples with sample_size "
+                    f"(--sample-size {step.most_points}), or choose other measures"
+                )
+
+    def _include(self, step: Step) -> None:
+        self.names.setdefault(step.name, [])
+        if isinstance(step, AcrossClasses):
+            self.across_classes[step.name] = step
+            self._include(step.per_class)
+        elif isinstance(step, ClassStep):
+            self.steps[step.name] = step
+
+
+def _restore(settings: Settings, custom: bytes) -> Recipe:
+    return Recipe(settings, cloudpickle.loads(custom))
+
+
+def _check_names(step: Step, taken: Sequence[str]) -> None:
+    for name in step.measures:
+        if not name.isidentifier() or name in _RESERVED:
             raise InputError(
-                f"{name} has {n:,} points, and exact holes stop at {HOLES_UP_TO:,}: take seeded "
-                f"subsamples with sample_size (--sample-size {HOLES_UP_TO}), or leave the holes out"
+                f"a measure takes its function's name, and {name!r} is not free for one"
             )
-
-
-def _expand(name: str) -> Sequence[str]:
-    return DEFAULTS if name == "default" else [name]
-
-
-def name_measures(measures: Measures) -> tuple[list[str] | str | None, list[Step]]:
-    """Split what a caller passed into names for the settings, and steps that are not built in."""
-    if measures is None or isinstance(measures, str):
-        return measures, []
-    names: list[str] = []
-    own = []
-    for each in [measures] if callable(measures) else measures:
-        if callable(each) or isinstance(each, Step):
-            own.append(each if isinstance(each, Step) else _own_step(each))
-            if taken := set(own[-1].measures) & set(names):
-                raise InputError(f"two measures are named {taken.pop()!r}")
-            names += own[-1].measures
-        else:
-            names.append(each)
-    return names, own
-
-
-def make_recipe(settings: Settings, own: Sequence[Step] = ()) -> Recipe:
-    """Also loads the measures that are given as `module:function` or `file.py:function`."""
-    if not settings.measures:
-        return Recipe(settings, own)
-    names, loaded = name_measures(_load(n) if ":" in n else n for n in settings.measures)
-    return Recipe(settings.model_copy(update={"measures": tuple(names or ())}), [*own, *loaded])
-
-
-def _load(reference: str) -> Callable[[np.ndarray], float] | Step:
-    home, _, name = reference.rpartition(":")
-    try:
-        scope: Mapping[str, Any] = (
-            runpy.run_path(home) if home.endswith(".py") else vars(importlib.import_module(home))
-        )
-    except Exception as error:
-        raise InputError(f"cannot load the measure {reference}: {error!r}") from None
-    if not callable(scope.get(name)) and not isinstance(scope.get(name), Step):
-        raise InputError(f"cannot load the measure {reference}: {home} has no function {name!r}")
-    return scope[name]
-
-
-def _own_step(function: Callable[[np.ndarray], float]) -> Step:
-    name = getattr(function, "__name__", "")
-    reserved = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "cells", "default"}
-    if not name.isidentifier() or name in reserved:
-        raise InputError(f"a measure takes its function's name, and {name!r} is not free for one")
-    # The pickle covers a function that travels by value, and the file one that is imported.
-    state = xxhash.xxh3_64(cloudpickle.dumps(function))
-    if (file := getattr(inspect.getmodule(function), "__file__", None)) and Path(file).is_file():
-        state.update(Path(file).read_bytes())
-    meaning = (inspect.getdoc(function) or name).partition("\n")[0]
-    call = partial(_call, function, name)
-    return Step(f"own {name}", state.hexdigest(), {name: meaning}, least=1, of_cloud=call)
-
-
-def _call(
-    function: Callable[[np.ndarray], float], name: str, x: np.ndarray, _: Subject, __: Settings
-) -> Raw:
-    value = float(function(x.astype(np.float64)))
-    return {name: value if math.isfinite(value) else f"the function returned {value}"}
+        if name in taken:
+            raise InputError(f"two measures are named {name!r}")

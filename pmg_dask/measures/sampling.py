@@ -13,7 +13,7 @@ from pmg_dask._base.arrays import Array, namespace, to_host
 from pmg_dask.geometry.shape import gaussian_like
 from pmg_dask.measures.builtin import STEPS
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Step, Subject
+from pmg_dask.measures.steps import ClassStep, CloudInfo, Sees
 
 
 def common_size(sizes: Sequence[int], settings: Settings) -> int | None:
@@ -25,7 +25,7 @@ def common_size(sizes: Sequence[int], settings: Settings) -> int | None:
     if settings.sample_size != "equal":
         return None if settings.sample_size == "all" else settings.sample_size
     median = statistics.median_high(sizes)
-    needs = [step.least_points(settings) for step in STEPS]
+    needs = [step.points_needed(settings) for step in STEPS if isinstance(step, ClassStep)]
     floor = max([median / 4, *(need for need in needs if need <= median)])
     return min(size for size in sizes if size >= floor)
 
@@ -34,17 +34,17 @@ def count_draws(n: int, size: int, settings: Settings) -> int:
     return min(settings.draws, math.ceil(n / size))
 
 
-def samples(cloud: Array, subject: Subject, step: Step, settings: Settings) -> list[Array]:
-    """What `step` sees of a class."""
-    if step.whole:
+def samples(cloud: Array, info: CloudInfo, sees: Sees, settings: Settings) -> list[Array]:
+    """What a step sees of a class."""
+    if sees is Sees.STORED:
         return [cloud]
     if settings.normalize:
         cloud = normalized(cloud)
-    if subject.size == len(cloud) and not step.null:
+    if info.size == len(cloud) and sees is Sees.DRAWS:
         return [cloud]
-    rng = np.random.default_rng([settings.random_seed, zlib.crc32(subject.label.encode())])
-    drawn = _draw(cloud, subject.size, count_draws(len(cloud), subject.size, settings), rng)
-    return [gaussian_like(to_host(x), rng) for x in drawn] if step.null else drawn
+    rng = np.random.default_rng([settings.random_seed, zlib.crc32(info.label.encode())])
+    drawn = _draw(cloud, info.size, count_draws(len(cloud), info.size, settings), rng)
+    return [gaussian_like(to_host(x), rng) for x in drawn] if sees is Sees.NULL else drawn
 
 
 def normalized(cloud: Array) -> Array:

@@ -10,6 +10,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from pmg_dask._base.validation import Names, Section
 
 
+def quadric_unknowns(tangent_dim: int) -> int:
+    return (tangent_dim + 1) * (tangent_dim + 2) // 2
+
+
 def _sample_size(value: Any) -> Any:
     if value in ("equal", "all"):
         return value
@@ -39,20 +43,72 @@ def _sensitivity(value: Any) -> Any:
 
 
 class Settings(Section):
-    """What is measured, and how. docs/settings.md describes each field."""
+    """What is measured, and how."""
 
-    measures: Names | None = None
-    k: Annotated[Literal["auto"] | int, BeforeValidator(_k)] = 20
-    curvature_k: int = Field(default=32, le=256)
-    tangent_dim: int | None = Field(default=None, ge=1, le=20)
-    tau: float = Field(default=0.1, ge=0, lt=1)
-    fine_tau: float = Field(default=0.01, ge=0, lt=1)
-    sample_size: Annotated[Literal["equal", "all"] | int, BeforeValidator(_sample_size)] = "equal"
-    draws: int = Field(default=5, ge=1, le=1000)
-    random_seed: int = Field(default=0, ge=0)
-    normalize: bool = False
-    null_cloud: bool = False
-    sensitivity: Annotated[bool | Sensitivity, BeforeValidator(_sensitivity)] = False
+    measures: Names | None = Field(
+        default=None,
+        description="The measures to take, such as `tle,holes`. `default` stands for the usual "
+        "ones, and `file.py:function` for a function of your own.",
+    )
+    k: Annotated[Literal["auto"] | int, BeforeValidator(_k)] = Field(
+        default=20,
+        description="Neighbours for dimension, from 2 to 256. `auto` picks the k around which "
+        "`tle` changes least.",
+    )
+    curvature_k: int = Field(
+        default=32,
+        le=256,
+        description="Neighbours for curvature: more than (m + 1)(m + 2) / 2 for m tangent axes, "
+        "and up to 256.",
+    )
+    tangent_dim: int | None = Field(
+        default=None,
+        ge=1,
+        le=20,
+        description="The tangent axes of a fitted quadric, up to 20. If unset, one less than the "
+        "neighbourhood's rank, and at most 5.",
+    )
+    tau: float = Field(
+        default=0.1,
+        ge=0,
+        lt=1,
+        description="A loop counts as a hole if it lasts longer than this share of the cloud's "
+        "diameter.",
+    )
+    fine_tau: float = Field(
+        default=0.01,
+        ge=0,
+        lt=1,
+        description="The same share, for the measures whose names begin with `fine_`.",
+    )
+    sample_size: Annotated[Literal["equal", "all"] | int, BeforeValidator(_sample_size)] = Field(
+        default="equal",
+        description="The points to measure of each class: `equal` for one common size, `all`, or "
+        "a number.",
+    )
+    draws: int = Field(
+        default=5,
+        ge=1,
+        le=1000,
+        description="The most samples to average, for a class that has more points than are "
+        "measured.",
+    )
+    random_seed: int = Field(
+        default=0, ge=0, description="The seed of samples, null clouds and random projections."
+    )
+    normalize: bool = Field(
+        default=False, description="Scale each row to length 1, which gives cosine geometry."
+    )
+    null_cloud: bool = Field(
+        default=False,
+        description="Also measure a Gaussian with each class's covariance, as `null_tle` and so "
+        "on.",
+    )
+    sensitivity: Annotated[bool | Sensitivity, BeforeValidator(_sensitivity)] = Field(
+        default=False,
+        description="Also correlate at other values of `k`, `curvature_k`, `tau`, `fine_tau` and "
+        "`sample_size`. A table of lists chooses the values.",
+    )
 
     @property
     def most_tangent_dim(self) -> int:
@@ -61,7 +117,7 @@ class Settings(Section):
     @model_validator(mode="after")
     def _enough_neighbours(self) -> Self:
         m = self.most_tangent_dim
-        unknowns = (m + 1) * (m + 2) // 2
+        unknowns = quadric_unknowns(m)
         if self.curvature_k <= unknowns:
             raise ValueError(
                 f"a quadric over {m} tangent axes has {unknowns} unknowns: raise curvature_k "

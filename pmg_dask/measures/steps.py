@@ -1,109 +1,164 @@
-"""Steps: the units of work that are saved.
+"""The kinds of step. A step is one computation, from whose outcome several measures are read.
 
-A step leaves a `Raw` per cloud, from which its measures are read. Settings that only the reading
-needs, such as τ, therefore change without recomputing.
+`PerCloud` is any function of one cloud. `FromDistances` and `AtEachPoint` start from a cloud's
+distances, which are computed once for all of them. `AcrossClasses` sees every class of a run.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pmg_dask._base.arrays import Array
+from pmg_dask.geometry.distances import Distances
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods
+from pmg_dask.geometry.stacking import Stack
+from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.settings import Settings
 
-Raw: TypeAlias = dict[str, Any]
-"""Plain numbers, text, bytes and lists; or a reason, under "undefined" or "failed"."""
 
-Reading: TypeAlias = Mapping[str, float | str]
-"""A value per measure, or the reason why it has none."""
+class Sees(Enum):
+    """What a step is given of a class."""
+
+    DRAWS = auto()  # seeded samples of the common size, normalised if the settings say so
+    NULL = auto()  # for each of those, a Gaussian with the same covariance
+    STORED = auto()  # every row, as it is in the store
 
 
-class Subject(NamedTuple):
-    """Which cloud this is, and how many of its points a draw takes."""
+class CloudInfo(NamedTuple):
+    """Which class a cloud is, and how it is to be measured."""
 
-    size: int
+    size: int  # the points in each draw
     label: str = ""
     axes: Mapping[str, str] = {}
     gpu: bool = False  # whether the worker has one
 
 
-@dataclass(frozen=True)
-class Local:
-    """How to compute a step that averages over points: rows of values, and then their names."""
+class Cost(NamedTuple):
+    """Rough figures for one cloud, by which batches are sized and workers chosen."""
 
-    neighbours: Callable[[Settings], int]
-    at_points: Callable[[Neighbourhoods, Settings], Array]
-    named: Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]  # given the k-th distances
-    exception: str = ""  # what is so of a point that gets NaN, and is left out of the average
+    seconds: float = 0  # on one CPU core
+    bytes: int = 0
 
 
-def as_saved(raw: Raw, settings: Settings) -> Reading:
-    return raw
+def _as_saved(outcome: Outcome, settings: Settings) -> Outcome:
+    return outcome
 
 
-@dataclass(frozen=True)
+def _one_pass(n: int, p: int) -> Cost:
+    """The cost of a function that works through a float64 copy of the cloud a few times."""
+    return Cost(1e-4 + 1e-8 * n * p, 24 * n * p)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Step:
-    """A step comes either from the shared distances, or from `of_cloud`, one cloud at a time."""
+    """What every kind of step has."""
 
     name: str
-    version: int | str  # change it whenever the step's results do, so that saved ones are redone
-    measures: Mapping[str, str]  # name: meaning
-    parameters: tuple[str, ...] = ()
-    read: Callable[[Raw, Settings], Reading] = as_saved
-    least: int = 2  # points, unless it is `local`
-    local: Local | None = None
-    graph: bool = False
-    moments: bool = False
-    of_cloud: Callable[[np.ndarray, Subject, Settings], Raw] | None = None
-    finish: Callable[[Raw], Raw] | None = None  # runs later, on a CPU worker
-    null: bool = False  # it sees a Gaussian with the cloud's covariance instead
-    whole: bool = False  # it sees the class as stored: no draws, and no normalising
-    run_key: Callable[[Mapping[str, str]], str] | None = None  # if it depends on run and label too
-    cost: Callable[[int, int], tuple[float, int]] | None = None  # (n, p) to seconds and bytes
+    version: int | str  # change it whenever the outcomes change, so that saved ones are redone
+    measures: Mapping[str, str]  # the meaning of each, by name
+    parameters: tuple[str, ...] = ()  # the settings that its saved outcomes depend on
+
+    # Turns a saved outcome into the measures. The settings that only this needs, such as tau,
+    # can change without any computing. `read_parameters` names that setting, by measure.
+    read: Callable[[Outcome, Settings], Outcome] = _as_saved
+    read_parameters: Mapping[str, str] = field(default_factory=dict)
+
+    def depends_on(self, setting: str, measure: str) -> bool:
+        return setting in self.parameters or self.read_parameters.get(measure) == setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassStep(Step):
+    """A step that workers compute for each class, and whose outcomes are saved."""
+
+    sees: Sees = Sees.DRAWS
+    least_points: int = 2
+    most_points: int | None = None  # a larger cloud is refused before any work starts
+    cost: Callable[[int, int], Cost] = _one_pass  # given a cloud's points and features
+    finish: Callable[[Any], Outcome] | None = None  # takes an `Unfinished` payload
+
+    # For a step that depends on more than the class's rows, such as on the run's own model: a
+    # digest of that, given the run's axes.
+    run_key: Callable[[Mapping[str, str]], str] | None = None
+
+    def points_needed(self, settings: Settings) -> int:
+        return self.least_points
+
+    def depends_on(self, setting: str, measure: str) -> bool:
+        if setting == "sample_size":
+            return self.sees is not Sees.STORED
+        return super().depends_on(setting, measure)
 
     def key(self, settings: Settings) -> str:
-        names = self.parameters + ("random_seed",) * self.null
-        if settings.normalize and not self.whole:
-            names += ("normalize",)
+        """Names the computation. An outcome is saved under this and its `input_key`."""
+        names = list(self.parameters)
+        if self.sees is Sees.NULL:
+            names.append("random_seed")
+        if self.sees is not Sees.STORED and settings.normalize:
+            names.append("normalize")
         values = [f"{name}={getattr(settings, name)}" for name in names]
         return " ".join([self.name, f"v{self.version}", *values])
 
-    def least_points(self, settings: Settings) -> int:
-        return self.local.neighbours(settings) + 1 if self.local else self.least
+    def input_key(self, digest: str, draws_key: str, label: str, run_key: str) -> str:
+        """Names what the step sees of one class, whose rows have this `digest`."""
+        key = digest if self.sees is Sees.STORED else draws_key
+        return f"{key} {run_key} {label}" if self.run_key or self.sees is Sees.NULL else key
 
 
-@dataclass
-class Summary:
-    status: str  # done, undefined or failed
-    values: dict[str, float] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    duplicates: float | None = None
+@dataclass(frozen=True, kw_only=True)
+class PerCloud(ClassStep):
+    """Any function of one cloud, which it gets as a NumPy array."""
+
+    function: Callable[[np.ndarray, CloudInfo, Settings], Outcome | Unfinished]
 
 
-def summarise(
-    step: Step, draws: Sequence[Raw], names: Sequence[str], settings: Settings
-) -> Summary:
-    """Average each measure over those draws of a class in which it is defined."""
-    for raw in draws:
-        if "failed" in raw:
-            return Summary("failed", reasons=dict.fromkeys(names, str(raw["failed"])))
-    readings = [step.read(raw, settings) for raw in draws if "undefined" not in raw]
-    summary = Summary("done" if readings else "undefined")
-    if "duplicates" in draws[0] and not step.null:
-        summary.duplicates = sum(raw["duplicates"] for raw in draws) / len(draws)
-    for name in names:
-        found = [reading[name] for reading in readings] or [draws[0]["undefined"]]
-        numbers = [value for value in found if not isinstance(value, str)]
-        if not numbers:
-            summary.reasons[name] = str(found[0])
-        elif math.isfinite(total := sum(numbers)):
-            summary.values[name] = total / len(numbers)
-        else:
-            summary.reasons[name] = "the value is not finite"
-    return summary
+@dataclass(frozen=True, kw_only=True)
+class DistanceStep(ClassStep):
+    """A step that shares the distances with others. Its `cost` is what it adds to theirs."""
+
+    neighbours: Callable[[Settings], int] = lambda settings: 0  # that each point must know
+    needs_matrix: bool = False  # all n × n distances, which a large cloud otherwise does not keep
+    cost: Callable[[int, int], Cost] = lambda n, p: Cost()
+
+    def points_needed(self, settings: Settings) -> int:
+        return max(self.least_points, self.neighbours(settings) + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromDistances(DistanceStep):
+    """A function of several clouds' distances, on either device, with an outcome for each."""
+
+    function: Callable[[Stack, Distances, Settings], Sequence[Outcome | Unfinished]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtEachPoint(DistanceStep):
+    """Values at each point, from the distances among its neighbours, averaged over the cloud."""
+
+    # Gives a row for each quantity, with a column for each point.
+    function: Callable[[Neighbourhoods, Settings], Array]
+    # Names those rows. It is also given each point's distance to its last neighbour.
+    name_rows: Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+    # If this is set, points with a NaN are left out, and this is the reason when too few remain.
+    no_points_reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcrossClasses(Step):
+    """A step that sees a whole run, in two stages, so that no process holds all its rows.
+
+    Workers reduce each class to a small outcome with the step `per_class`, which is saved and
+    resumed like any other. Once a run's are all in, `function` turns them into an outcome for each
+    class. It gets the first draw of each.
+    """
+
+    per_class: ClassStep
+    function: Callable[[Sequence[Outcome], Settings], Sequence[Outcome]]
+
+    def depends_on(self, setting: str, measure: str) -> bool:
+        return super().depends_on(setting, measure) or self.per_class.depends_on(setting, measure)

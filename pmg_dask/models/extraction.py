@@ -52,12 +52,53 @@ def extract(
     progress: bool = True,
     **axes: Any,
 ) -> list[Extracted]:
-    """Run `network`, where it is, over `loader`, and store one run for each layer.
+    """Run a network over a dataset, and store a run of embeddings for each layer.
 
-    A batch is `(inputs, labels)`, or a mapping with `labels` among the inputs. Predictions come
-    from the network's head if that matches the classes, else from a linear probe fitted on the
-    batches of `fit`. `axes` name the run: dataset, model, seed, split and epoch.
-    docs/extract.md describes the rest.
+    Parameters
+    ----------
+    network : torch.nn.Module
+        It runs on the device where it is.
+    loader : iterable
+        Batches, each ``(inputs, labels)`` or a mapping with ``labels`` among the inputs.
+    store : path or URL
+        It is made if need be.
+    layers : str or list of str, optional
+        Names from ``named_modules()``, "penultimate" or "output". If unset, the classifier's input.
+    pooling : {'mean', 'max', 'first', 'last', 'flatten'} or callable, default 'mean'
+        How a feature map or a sequence of tokens becomes one vector.
+    channels : {'first', 'last'}, optional
+        Where a layer has its channels. If unset, its kind decides.
+    fit : iterable, optional
+        Other batches, on which to fit a linear probe if the head does not match the classes.
+    use_head : bool, default True
+        Take the predictions from the network's head, if that matches the classes.
+    class_names : list of str, optional
+        The names of numbered labels. If unset, the dataset's ``classes``.
+    head_classes : list of str, optional
+        The names of the head's outputs.
+    replace : bool, default False
+        Replace a stored run that has other data, which is otherwise refused.
+    progress : bool, default True
+        Show progress on standard error.
+    **axes : str or int
+        The runs' place in a study: any of dataset, model, seed, split and epoch.
+
+    Returns
+    -------
+    list of Extracted
+        Each run's ``axes``, ``shape`` and ``accuracy``, where its ``predictions`` came from, and
+        whether the store ``changed``.
+
+    Examples
+    --------
+    >>> from pmg_dask.models import extract
+    >>> import torch
+    >>> from torch import nn
+    >>> network = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 3))
+    >>> batches = [(torch.randn(60, 20), torch.arange(60) % 3)]
+    >>> (run,) = extract(network, batches, "store.zarr", model="mlp", progress=False)
+    >>> run.shape, run.predictions
+    ((60, 32), 'head')
     """
     console = messages(progress)
     named = list(dict.fromkeys([layers] if isinstance(layers, str) else layers or []))
@@ -126,7 +167,31 @@ class Recorder:
     """A hook for a training loop: call it after each epoch, and it extracts after every few.
 
     It leaves the network's modes and torch's random numbers as they were, so training goes the
-    same way with it as without. `options` are those of `extract`.
+    same way with it as without. A call returns what `extract` does, or an empty list.
+
+    Parameters
+    ----------
+    network : torch.nn.Module
+        It runs on the device where it is.
+    loader : iterable
+        Batches, each ``(inputs, labels)`` or a mapping with ``labels`` among the inputs.
+    store : path or URL
+        It is made if need be.
+    every : int, default 1
+        Extract after the epochs whose number this divides.
+    **options
+        Those of `extract`.
+
+    Examples
+    --------
+    >>> from pmg_dask.models import Recorder
+    >>> import torch
+    >>> from torch import nn
+    >>> network = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 3))
+    >>> batches = [(torch.randn(60, 20), torch.arange(60) % 3)]
+    >>> record = Recorder(network, batches, "epochs.zarr", every=2)
+    >>> [len(record(epoch)) for epoch in (1, 2)]
+    [0, 1]
     """
 
     def __init__(
@@ -186,7 +251,7 @@ def _embed(
                 head_width = logits.shape[1]
                 choices += logits.argmax(1).tolist()
     except InputError as error:  # a DataLoader's worker puts its whole traceback in the message
-        raise InputError(str(error).rpartition("InputError: ")[2].strip()) from None
+        raise InputError(str(error).rpartition("InputError: ")[2].strip()) from error
     if not given:
         raise InputError("the loader gave no samples")
     return _Embedded(spools, *_named(given, class_names), head_width, np.array(choices))

@@ -71,30 +71,32 @@ def extract_folder(
             split=split,
             **options,
         )
-    except torch.OutOfMemoryError:
+    except torch.OutOfMemoryError as error:
         raise InputError(
             f"the GPU is out of memory: lower --batch-size from {batch_size}"
-        ) from None
+        ) from error
     except RuntimeError as error:
         if "equal size" not in str(error) and "not resizable" not in str(error):
             raise
-        raise InputError(f"{model} keeps each image's shape: pass --batch-size 1") from None
+        raise InputError(f"{model} keeps each image's shape: pass --batch-size 1") from error
 
 
 def _device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(1, device=device)
-    except (RuntimeError, AssertionError, ImportError):
-        raise ClusterError(f"torch cannot use the device {name!r} here: try --device cpu") from None
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ClusterError(
+            f"torch cannot use the device {name!r} here: try --device cpu"
+        ) from error
     return device
 
 
 def _lines(file: Path) -> list[str]:
     try:
         text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text: save it with that encoding") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: not UTF-8 text: save it with that encoding") from error
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 

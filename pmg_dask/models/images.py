@@ -39,13 +39,31 @@ def read_image(path: str) -> Image.Image:
             return image.convert("RGB")
     except Exception as error:  # each of Pillow's decoders has its own ways to fail
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(f"cannot read the image {path} ({cause}): repair or remove it") from None
+        raise InputError(f"cannot read the image {path} ({cause}): repair or remove it") from error
 
 
 class ImageFolder(Dataset[tuple[Any, int]]):
-    """The images under `root/CLASS/`, at any depth, in the order of torchvision's `ImageFolder`.
+    """The images under ``root/CLASS/``, at any depth, in the order of torchvision's `ImageFolder`.
 
-    Hidden files and folders are passed over. `ignored` lists whatever else is left out.
+    Hidden files and folders are passed over. ``ignored`` lists whatever else is left out.
+
+    Parameters
+    ----------
+    root : path
+        A folder with one subfolder per class.
+    transform : callable, optional
+        Turns an RGB image into the network's input.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> from pmg_dask.models import ImageFolder
+    >>> for name in "blue", "red":
+    ...     Path("photos", name).mkdir(parents=True)
+    ...     Image.new("RGB", (8, 8), name).save(f"photos/{name}/1.png")
+    >>> ImageFolder("photos").classes
+    ['blue', 'red']
     """
 
     def __init__(
@@ -87,7 +105,7 @@ class ImageFolder(Dataset[tuple[Any, int]]):
         lines = []
         if n := len(self.ignored):
             files = f"{n:,} files that are not images" if n > 1 else "1 file that is not an image"
-            lines.append(f"Ignored {files} of a class: {self.ignored[0]}{', …' * (n > 1)}")
+            lines.append(f"Ignored {files} of a class: {self.ignored[0]}{', …' if n > 1 else ''}")
         used = {label for _, label in self.samples}
         if empty := [name for label, name in enumerate(self.classes) if label not in used]:
             lines.append(f"Classes of {self.root} with no images: {', '.join(empty)}")

@@ -54,7 +54,7 @@ class Blueprint(Section):
             network: Any = timm.create_model(self.architecture, download, **options)
         except (TypeError, ValueError, AssertionError, RuntimeError, OSError) as error:
             cause = str(error).partition("\n")[0]
-            raise InputError(f"cannot build {self.architecture}: {cause}") from None
+            raise InputError(f"cannot build {self.architecture}: {cause}") from error
         if not self.pretrained:
             _adapt(network, self.input_size)
         return network

@@ -7,17 +7,51 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from pmg_dask._base.validation import Section
-from pmg_dask.measures.settings import Settings
+from pmg_dask.measures.settings import Settings, quadric_unknowns
 
 
-class Penalty(Section):
-    measure: Literal["tle", "mle", "curvature", "paper_curvature"] = "tle"
-    weight: float = 0.0
-    spread: float = Field(0.0, ge=0)
-    memory: int = Field(100, ge=4, le=10_000)
-    k: int | None = Field(None, ge=2, le=256)
-    tangent_dim: int = Field(5, ge=1, le=20)
-    clip: float = Field(3.0, ge=0)
+class PenaltySettings(Section):
+    """What the penalty measures, and how hard it pushes."""
+
+    measure: Literal["tle", "mle", "curvature", "paper_curvature"] = Field(
+        default="tle", description="`tle`, `mle`, `curvature` or `paper_curvature`."
+    )
+    weight: float = Field(
+        default=0.0,
+        description="The weight of the classes' mean. A negative weight raises the measure.",
+    )
+    spread: float = Field(
+        default=0.0,
+        ge=0,
+        description="The weight of their standard deviation. At least one of the two weights must "
+        "be set.",
+    )
+    memory: int = Field(
+        default=100,
+        ge=4,
+        le=10_000,
+        description="Embeddings kept per class. Keep it below the class's size, or an image meets "
+        "its own earlier embedding.",
+    )
+    k: int | None = Field(
+        default=None,
+        ge=2,
+        le=256,
+        description="Neighbours. If unset, 20 for dimension and 32 for curvature.",
+    )
+    tangent_dim: int = Field(
+        default=5,
+        ge=1,
+        le=20,
+        description="The tangent axes of the quadric fits. A neighbourhood of lower rank counts "
+        "as flat.",
+    )
+    clip: float = Field(
+        default=3.0,
+        ge=0,
+        description="For the curvatures, in training mode: the longest gradient of a point, over "
+        "the batch's geometric mean. 0 turns that off.",
+    )
 
     @property
     def bends(self) -> bool:
@@ -33,7 +67,7 @@ class Penalty(Section):
             raise ValueError("a penalty needs a weight, a spread or both")
         if self.memory <= self.neighbours:
             raise ValueError(f"memory must be more than the {self.neighbours} neighbours")
-        unknowns = (self.tangent_dim + 1) * (self.tangent_dim + 2) // 2
+        unknowns = quadric_unknowns(self.tangent_dim)
         if self.bends and self.neighbours <= unknowns:
             raise ValueError(f"raise k to at least {unknowns + 1}, or lower tangent_dim")
         return self

@@ -8,22 +8,41 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pmg_dask._base.reference import described
 from pmg_dask.errors import InputError
 from pmg_dask.models.differentiable import local_curvature, local_dimension
-from pmg_dask.models.options import Penalty
+from pmg_dask.models.options import PenaltySettings
 
 _COINCIDENT = 1e-6  # of the distance to the farthest point of the class
 
 
+@described(PenaltySettings)
 class GeometricPenalty(nn.Module):
-    """`weight` × the classes' mean measure + `spread` × its standard deviation across classes.
+    """A loss: `weight` × the classes' mean measure + `spread` × its standard deviation.
 
     A batch holds too few points of a class to measure it. So each class's latest `memory`
     embeddings are kept, and a batch's points are measured among them. Gradients reach only the
     batch. In eval mode a batch is measured the same way, and then forgotten.
 
-    `settings` are `weight`, `spread`, `memory`, `k`, `tangent_dim` and `clip`, which
-    docs/regularisation.md describes.
+    Parameters
+    ----------
+    classes : int
+        The number of classes.
+    width : int
+        The features of an embedding.
+    measure : {'tle', 'mle', 'curvature', 'paper_curvature'}, default 'tle'
+        What to penalise.
+    {settings}
+
+    Examples
+    --------
+    >>> import torch
+    >>> from pmg_dask.models import GeometricPenalty
+    >>> penalty = GeometricPenalty(classes=3, width=8, weight=0.03)
+    >>> embeddings = torch.randn(90, 8, requires_grad=True)
+    >>> penalty(embeddings, torch.arange(90) % 3).backward()
+    >>> embeddings.grad.shape, penalty.class_values().shape
+    (torch.Size([90, 8]), torch.Size([3]))
     """
 
     # A class's slots are a ring, and one more that takes whatever is not to be kept. Masks stand
@@ -35,7 +54,7 @@ class GeometricPenalty(nn.Module):
 
     def __init__(self, classes: int, width: int, measure: str = "tle", **settings: Any) -> None:
         super().__init__()
-        self.settings = Penalty.parse(settings | {"measure": measure})
+        self.settings = PenaltySettings.parse(settings | {"measure": measure})
         if self.settings.bends and width < 2:
             raise InputError("curvature needs embeddings of at least two features")
         shape, k = (classes, self.settings.memory + 1), self.settings.neighbours

@@ -32,10 +32,27 @@ class Pretrained:
 def load_model(
     name: str | os.PathLike[str], checkpoint: str | os.PathLike[str] | None = None
 ) -> Pretrained:
-    """A timm name, a Hugging Face repository, a folder with one, or weights from `pmg train`.
+    """Load an image model with its preprocessing. Code that comes with a model is never run.
 
-    With a `checkpoint`, `name` is the timm architecture that its weights go into. Code that comes
-    with a model is never run.
+    Parameters
+    ----------
+    name : str or path
+        A timm name, a Hugging Face repository, a folder with either, or weights from ``pmg train``.
+    checkpoint : path, optional
+        Your own weights. `name` is then the timm architecture that they go into.
+
+    Returns
+    -------
+    Pretrained
+        The ``network``, its ``transform``, and ``head_classes`` if its outputs have names.
+
+    Examples
+    --------
+    >>> import timm, torch
+    >>> from pmg_dask.models import load_model
+    >>> torch.save(timm.create_model("resnet10t", num_classes=3).state_dict(), "best.pt")
+    >>> load_model("resnet10t", "best.pt").network.num_classes
+    3
     """
     name = os.fspath(name).removeprefix("hf-hub:").removeprefix("hf_hub:")
     if checkpoint:
@@ -52,7 +69,7 @@ def load_model(
             raise InputError(
                 f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
                 "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
-            ) from None
+            ) from error
     found.network.eval()
     return found
 
@@ -120,7 +137,7 @@ def _fill(network: nn.Module, state: dict[str, Tensor], file: Path, name: str) -
     except RuntimeError as error:
         fault = str(error).splitlines()[1].strip()
         fault = fault if len(fault) < 160 else f"{fault[:160]}…"
-        raise InputError(f"{file} does not fit {name}: {fault}") from None
+        raise InputError(f"{file} does not fit {name}: {fault}") from error
 
 
 def _from_transformers(name: str) -> Pretrained:

@@ -155,7 +155,9 @@ def _main_tensor(returned: Any, padded: bool) -> Tensor:
     """The tensor that stands for a module's result. A text model's pooler is seldom trained."""
     while not isinstance(returned, Tensor):
         if isinstance(returned, Mapping) and returned:
-            keys = ["logits", *["pooler_output"] * (not padded), "last_hidden_state"]
+            keys = ["logits", "pooler_output", "last_hidden_state"]
+            if padded:
+                keys.remove("pooler_output")
             returned = returned[next(key for key in [*keys, *returned] if key in returned)]
         elif isinstance(returned, list | tuple) and returned:
             returned = returned[0]

@@ -25,16 +25,16 @@ def read_checkpoint(file: Path | IO[bytes], name: object) -> dict[str, Any]:
             return dict(safetensors.torch.load_file(file))
         with torch.serialization.safe_globals([argparse.Namespace]):  # timm saves its options
             content = torch.load(file, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
-        raise InputError(f"{name}: no such file") from None
+    except FileNotFoundError as error:
+        raise InputError(f"{name}: no such file") from error
     except Exception as error:  # a damaged file can fail anywhere in the unpickler
         code = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\S+)", str(error))
         if code:
             raise InputError(
                 f"{name} holds a Python object ({code[1]}), which is unsafe to load: "
                 "save the weights alone, with torch.save(model.state_dict(), FILE)"
-            ) from None
-        raise InputError(f"{name} is not a checkpoint of weights, or is damaged") from None
+            ) from error
+        raise InputError(f"{name} is not a checkpoint of weights, or is damaged") from error
     if not isinstance(content, Mapping):
         raise InputError(f"{name} holds a {type(content).__name__}, not a state dict")
     return dict(content)

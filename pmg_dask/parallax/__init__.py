@@ -4,6 +4,8 @@ After Smith et al., NeurIPS 2023. Every scale is a radius, half an edge's length
 has the definitions. The training loss needs torch, and is in `pmg_dask.parallax.loss`.
 """
 
+import lazy_loader
+
 from pmg_dask.parallax.checking import check, survey
 from pmg_dask.parallax.landmarks import Landmarks, farthest_points
 from pmg_dask.parallax.matching import match
@@ -28,3 +30,6 @@ __all__ = [
     "survey",
     "sweep_step",
 ]
+
+# `loss` imports torch, so it waits until it is asked for.
+__getattr__ = lazy_loader.attach(__name__, ["loss"])[0]

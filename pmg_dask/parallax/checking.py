@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask.parallax.adapters.dispatch import as_model, as_points
+from pmg_dask._base.reference import described
+from pmg_dask.parallax.adapters.dispatch import as_points, as_region
 from pmg_dask.parallax.matching import match
 from pmg_dask.parallax.options import Options
 from pmg_dask.parallax.oracle import Oracle
@@ -15,6 +16,7 @@ from pmg_dask.parallax.queries import Survey, interrogate
 from pmg_dask.parallax.result import Result, rejection
 
 
+@described(Options)
 def check(
     x: Any,
     accepts: Any,
@@ -25,18 +27,44 @@ def check(
     device: str | None = None,
     **settings: Any,
 ) -> Result:
-    """Compare the clusters and holes of `x` with those of the region that a model accepts.
+    """Compare the clusters and holes of some data with those of the region that a model accepts.
 
-    `x` has one sample per row, of any shape. `accepts` is one of:
+    Rows that the model rejects are left out, with a warning.
 
-    - a function from a batch of samples to one True or False each;
-    - a fitted scikit-learn outlier detector;
-    - a fitted scikit-learn classifier, or a torch module that returns logits. It accepts where it
-      predicts `label`, or with a `threshold`, where it gives `label` at least that probability.
-      `class_names` names numbered classes. A module runs where it is, or as a copy on `device`.
+    Parameters
+    ----------
+    x : array_like
+        One sample per row, of any shape.
+    accepts : callable, scikit-learn estimator or torch.nn.Module
+        The model: a function from a batch of samples to one True or False each, a fitted outlier
+        detector or classifier, or a module that returns logits.
+    label : int or str, optional
+        For a classifier, the class whose region is checked.
+    threshold : float, optional
+        A classifier accepts a point where it gives `label` at least this probability. If unset,
+        it accepts where it predicts `label`.
+    class_names : list of str, optional
+        The names of a classifier's numbered classes.
+    device : str, optional
+        Run a copy of a module there. If unset, it runs where it is.
+    {settings}
 
-    Rows that the model rejects are left out, with a warning. `settings` are those of
-    docs/parallax.md, such as `cutoff`, `landmarks`, `max_dim` and `path`.
+    Returns
+    -------
+    Result
+        Its ``verdict`` and ``conclusion``, each of the data's ``features`` with its status, the
+        scales ``lambda_lo``, ``lambda_sup`` and ``lambda_hi``, and the diagrams. Scales are radii.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pmg_dask.parallax import check
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> def ring(points):
+    ...     return np.linalg.norm(points, axis=1) >= 0.8
+    >>> check(x, ring).conclusion
+    "The model keeps the data's loop."
     """
     model = dict(label=label, threshold=threshold, class_names=class_names, device=device)
     found = survey(x, accepts, **model, **settings)
@@ -46,7 +74,34 @@ def check(
 
 
 def survey(x: Any, accepts: Any, **arguments: Any) -> Survey:
-    """The half of `check` that queries the model. `match` finishes it, on any machine."""
+    """Query a model: the first half of `check`. `match` finishes it, on any machine.
+
+    Parameters
+    ----------
+    x : array_like
+        One sample per row, of any shape.
+    accepts : callable, scikit-learn estimator or torch.nn.Module
+        The model: a function from a batch of samples to one True or False each, a fitted outlier
+        detector or classifier, or a module that returns logits.
+    **arguments
+        The keywords of `check`.
+
+    Returns
+    -------
+    Survey
+        All that the model said. It pickles to 12 bytes an edge.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pmg_dask.parallax import survey
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> def ring(points):
+    ...     return np.linalg.norm(points, axis=1) >= 0.8
+    >>> survey(x, ring).n_samples
+    60
+    """
     return interrogate(*prepare(x, accepts, **arguments))
 
 
@@ -62,5 +117,5 @@ def prepare(
 ) -> tuple[np.ndarray, Oracle, Options]:
     options = Options.parse(settings)
     points, shape = as_points(x)
-    model = as_model(accepts, x, label, threshold, class_names, device)
-    return points, Oracle(model, shape, options.batch_size), options
+    region = as_region(accepts, x, label, threshold, class_names, device)
+    return points, Oracle(region, shape, options.batch_size), options

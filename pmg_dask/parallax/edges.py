@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask.geometry.batch import stack
 from pmg_dask.geometry.distances import distances
+from pmg_dask.geometry.stacking import stack
 from pmg_dask.parallax import budget
 from pmg_dask.parallax.options import TIE, Options
 from pmg_dask.parallax.oracle import Oracle
@@ -29,10 +29,10 @@ class Edges:
 
 def list_edges(x: np.ndarray, rows: np.ndarray, options: Options) -> Edges:
     """Every pair of distinct points among `rows` that is within the cutoff."""
-    batch = stack([x[rows]], np)
-    found = distances(batch, 0, keep_matrix=True)
+    stacked = stack([x[rows]], np)
+    found = distances(stacked, 0, keep_matrix=True)
     assert found.matrix is not None
-    n, unit = len(rows), float(batch.units[0]) / 2
+    n, unit = len(rows), float(stacked.units[0]) / 2
     matrix, distinct = found.matrix[0, :n, :n], ~found.repeated[0]
     if not distinct.all():
         matrix = matrix[np.ix_(distinct, distinct)]
@@ -43,7 +43,7 @@ def list_edges(x: np.ndarray, rows: np.ndarray, options: Options) -> Edges:
     low = np.concatenate(earlier)
     high = np.repeat(np.arange(len(near), dtype=np.uint16), list(map(len, earlier)))
     graph = Graph(len(near), low, high, matrix[high, low])
-    return Edges(graph, rows[batch.rows[0][distinct]], unit, float(found.diameters[0]) / 2)
+    return Edges(graph, rows[stacked.rows[0][distinct]], unit, float(found.diameters[0]) / 2)
 
 
 def coarse_to_fine(samples: int) -> list[float]:
@@ -64,7 +64,7 @@ def first_rejected(
 
     It is NaN where none is. Each round asks about one fraction of all the segments still left.
     """
-    placed = oracle.model.place(x)
+    placed = oracle.region.place(x)
     exits = np.full(len(low), np.nan, np.float32)
     left, low, high = np.arange(len(low)), low.astype(np.int32), high.astype(np.int32)
     for t in fractions:

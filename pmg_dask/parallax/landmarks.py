@@ -18,9 +18,29 @@ class Landmarks(NamedTuple):
 
 
 def farthest_points(x: Any, count: int, *, seed: int = 0, first: int | None = None) -> Landmarks:
-    """Up to `count` distinct rows, each the farthest from those before it.
+    """Choose a well-spread subset of a cloud, each row the farthest from those before it.
 
-    The `first` row is by default drawn with `seed`.
+    Parameters
+    ----------
+    x : array_like
+        One sample per row, of any shape.
+    count : int
+        The most rows to choose. There are fewer if the cloud has fewer distinct rows.
+    seed : int, default 0
+        The seed that draws the first row.
+    first : int, optional
+        The first row, in place of a drawn one.
+
+    Returns
+    -------
+    Landmarks
+        The ``rows``, and the ``covering_radius``: the farthest that any point is from them.
+
+    Examples
+    --------
+    >>> from pmg_dask.parallax import farthest_points
+    >>> farthest_points([[0], [1], [4], [10]], 3, first=0).rows.tolist()
+    [0, 3, 2]
     """
     points, _ = as_points(x)
     if count < 1 or not 0 <= (first or 0) < len(points):

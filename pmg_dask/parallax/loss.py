@@ -25,19 +25,44 @@ def matching_loss(
     max_edges: int = 4096,
     generator: torch.Generator | None = None,
 ) -> torch.Tensor:
-    """Push edges of radius up to `keep` into the model, and those from `cut` up out of it.
+    """Push short edges into a model's region, and long ones out of it.
 
-    `score` gives one number per sample, at least 0 where it is accepted; `margin` makes one from
-    logits. For the features (b, d) to be matched, choose b ≤ keep < cut < d. The loss is
+    Parameters
+    ----------
+    score : callable
+        Gives one number per sample, at least 0 where it is accepted. `margin` makes one of logits.
+    x : torch.Tensor
+        From 2 to 10,000 samples.
+    keep, cut : float
+        Edges of radius up to `keep` are short, and those from `cut` up are long. For features born
+        at b and dying at d to be matched, choose b ≤ keep < cut < d.
+    samples : int, default 15
+        Points inside each edge.
+    max_edges : int, default 4096
+        The most edges of each kind, drawn afresh in each call.
+    generator : torch.Generator, optional
+        A CPU generator for that draw.
 
-        mean max(0, 1 − u) over the short edges + mean max(0, 1 + v) over the long ones.
+    Returns
+    -------
+    torch.Tensor
+        The mean of max(0, 1 − u) over the short edges, plus that of max(0, 1 + v) over the long.
 
-    u is an edge's least score, over its ends and `samples` points between them. v is the score at
-    that one of those points which is farthest from the data. (Its least score would not do: in a
-    model that fills a hole, that lies at an end, and lowering it rejects the data.) A long edge
-    that never leaves the data by more than the typical spacing counts for nothing.
+    Notes
+    -----
+    u is an edge's least score, ends included. v is the score at its sample that is farthest from
+    the data. Its least score would not do: in a model that fills a hole, that lies at an end, and
+    lowering it rejects the data. A long edge that never leaves the data by more than the typical
+    spacing counts for nothing.
 
-    Of each kind, at most `max_edges` edges are drawn afresh per call, with the CPU `generator`.
+    Examples
+    --------
+    >>> import torch
+    >>> from pmg_dask.parallax.loss import matching_loss
+    >>> angles = torch.arange(60) * 2 * torch.pi / 60
+    >>> x = torch.stack([angles.cos(), angles.sin()], dim=1)
+    >>> matching_loss(lambda z: 100 * (z.norm(dim=1) - 0.8), x, keep=0.3, cut=0.7).item()
+    0.0
     """
     if not 0 < keep < cut or samples < 1 or max_edges < 1:
         raise InputError("the loss needs 0 < keep < cut, and samples and max_edges from 1 up")

@@ -16,7 +16,29 @@ from pmg_dask.topology.homology import bars
 
 
 def match(survey: Survey) -> Result:
-    """The second half of `check`. It needs neither the model nor the data."""
+    """Judge the data's features: the second half of `check`. It needs neither model nor data.
+
+    Parameters
+    ----------
+    survey : Survey
+        What `survey` returned.
+
+    Returns
+    -------
+    Result
+        What `check` returns.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pmg_dask.parallax import match, survey
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> def ring(points):
+    ...     return np.linalg.norm(points, axis=1) >= 0.8
+    >>> match(survey(x, ring)).verdict
+    'matched'
+    """
     began = time.perf_counter()
     edges, left = survey.edges, ~np.isnan(survey.exits)
     diagrams = _Diagrams(survey)

@@ -21,19 +21,70 @@ def _landmarks(value: Any) -> Any:
 
 
 class Options(Section):
-    """docs/parallax.md describes each field. Lengths are radii, in the data's units."""
+    """The settings of a check. Lengths are radii, in the data's units."""
 
-    samples: int = Field(63, ge=1, le=65_535)
-    cutoff: float | None = Field(None, gt=0)
-    max_dim: int = Field(2, ge=0, le=2)
-    landmarks: Annotated[Literal["all"] | int, BeforeValidator(_landmarks)] = 500
-    path: Literal["inflexible", "diagonal"] = "inflexible"
-    tau: float = Field(0.1, ge=0, lt=1)
-    directions: int = Field(16, ge=2, le=4096)
-    disc_step: float | None = Field(None, gt=0)
-    random_seed: int = Field(0, ge=0)
-    batch_size: int | None = Field(None, ge=1)
-    memory_gib: float | None = Field(None, gt=0)
+    samples: int = Field(
+        default=63,
+        ge=1,
+        le=65_535,
+        description="Evenly spaced queries inside each edge, midpoint first. An edge is dropped "
+        "at its first rejection.",
+    )
+    cutoff: float | None = Field(
+        default=None,
+        gt=0,
+        description="The largest edge radius to test, which must exceed the features' deaths. If "
+        "unset, every edge is tested.",
+    )
+    max_dim: int = Field(
+        default=2,
+        ge=0,
+        le=2,
+        description="The highest homology: 0 for clusters, 1 for loops, 2 for cavities, which "
+        "take most of Ripser's time.",
+    )
+    landmarks: Annotated[Literal["all"] | int, BeforeValidator(_landmarks)] = Field(
+        default=500, description="The most points to use, chosen farthest first, or `all`."
+    )
+    path: Literal["inflexible", "diagonal"] = Field(
+        default="inflexible",
+        description="`inflexible` uses straight edges only. `diagonal` also gives the diagram "
+        "with detours.",
+    )
+    tau: float = Field(
+        default=0.1,
+        ge=0,
+        lt=1,
+        description="A bar is a feature if it is longer than this share of half the data's "
+        "diameter.",
+    )
+    directions: int = Field(
+        default=16,
+        ge=2,
+        le=4096,
+        description="Random rays from each point for λ_ball, and across each disc of the diagonal "
+        "path.",
+    )
+    disc_step: float | None = Field(
+        default=None,
+        gt=0,
+        description="How finely those discs grow. If unset, by 1/128 of the diameter.",
+    )
+    random_seed: int = Field(
+        default=0, ge=0, description="The seed of the first landmark, and of the rays."
+    )
+    batch_size: int | None = Field(
+        default=None,
+        ge=1,
+        description="The most points in one call of the model. If unset, up to 8,192 points and "
+        "2²⁰ values on a CPU, and 2¹⁹ points and 2²³ values on a GPU.",
+    )
+    memory_gib: float | None = Field(
+        default=None,
+        gt=0,
+        description="A check that is estimated to need more is refused. If unset, the memory that "
+        "is free. Set it in a container or batch job, whose limit is not seen.",
+    )
 
     def points(self, rows: int) -> int:
         """How many of so many rows become vertices, at most."""

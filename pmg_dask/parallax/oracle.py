@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import Array, to_host
-from pmg_dask.errors import InputError, PmgError
+from pmg_dask.errors import InputError, PmgError, explain
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step
 
@@ -25,8 +25,8 @@ class ModelError(InputError):
 
 
 @dataclass(frozen=True)
-class Model:
-    """Any kind of model, as a test of membership."""
+class Region:
+    """The points that a model accepts, whatever kind of model it is."""
 
     accepts: Callable[[Any], Any]
     place: Callable[[np.ndarray], Any] = np.ascontiguousarray  # puts points where it computes
@@ -37,17 +37,17 @@ class Model:
 class Oracle:
     """A model of samples with a given shape, which are held as flat rows."""
 
-    def __init__(self, model: Model, shape: tuple[int, ...], batch_size: int | None) -> None:
-        self.model = model
+    def __init__(self, region: Region, shape: tuple[int, ...], batch_size: int | None) -> None:
+        self.region = region
         self.shape = shape
-        rows, numbers = _GPU_BATCH if model.gpu else _CPU_BATCH
+        rows, numbers = _GPU_BATCH if region.gpu else _CPU_BATCH
         self.batch_size = batch_size or max(1, min(rows, numbers // math.prod(shape)))
         self.queries = 0
         self.seconds = 0.0
 
     def at(self, x: np.ndarray) -> np.ndarray:
         """Whether each row is accepted. The model gets copies, which it may overwrite."""
-        return self._batches(len(x), lambda part: self.model.place(x[part].copy()))
+        return self._batches(len(x), lambda part: self.region.place(x[part].copy()))
 
     def between(self, placed: Any, low: np.ndarray, high: np.ndarray, t: float) -> np.ndarray:
         """Whether the point a fraction `t` of the way along each pair of rows is accepted."""
@@ -73,7 +73,7 @@ class Oracle:
     def _ask(self, points: Any) -> np.ndarray:
         began = time.perf_counter()
         try:
-            answer = self.model.accepts(points)
+            answer = self.region.accepts(points)
             answer = to_host(answer.detach().cpu() if hasattr(answer, "detach") else answer)
         except PmgError:
             raise
@@ -84,10 +84,6 @@ class Oracle:
         self.seconds += time.perf_counter() - began
         self.queries += len(points)
         return _verdicts(answer, len(points))
-
-
-def explain(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def _verdicts(answer: np.ndarray, count: int) -> np.ndarray:

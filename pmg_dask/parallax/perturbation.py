@@ -57,10 +57,39 @@ class Stability:
 def stability(
     x: Any, accepts: Any, kappa: float | None = None, trials: int = 5, **arguments: Any
 ) -> Stability:
-    """Repeat `check`, with each point moved by at most `kappa` along a line within the model.
+    """Repeat `check`, with each point moved a little along a line within the model.
 
-    `kappa` is by default 1% of half the diameter. `arguments` are those of `check`. Every trial
-    moves the same landmarks, so that the moves alone account for any change.
+    Every trial moves the same landmarks, so that the moves alone account for any change.
+
+    Parameters
+    ----------
+    x : array_like
+        One sample per row, of any shape.
+    accepts : callable, scikit-learn estimator or torch.nn.Module
+        The model: a function from a batch of samples to one True or False each, a fitted outlier
+        detector or classifier, or a module that returns logits.
+    kappa : float, optional
+        The farthest that a point moves. If unset, 1% of half the diameter.
+    trials : int, default 5
+        How often to move the points.
+    **arguments
+        The keywords of `check`.
+
+    Returns
+    -------
+    Stability
+        Whether the verdict is ``stable``, and the ``baseline`` and ``trials`` behind that.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pmg_dask.parallax import stability
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> def ring(points):
+    ...     return np.linalg.norm(points, axis=1) >= 0.8
+    >>> stability(x, ring, kappa=0.02).stable
+    True
     """
     if trials < 1 or (kappa is not None and not 0 < kappa < math.inf):
         raise InputError(f"stability needs a trial and a positive kappa, not {trials} and {kappa}")

@@ -75,7 +75,7 @@ def interrogate(x: np.ndarray, oracle: Oracle, options: Options) -> Survey:
         n_samples=len(x),
         rejected_rows=np.flatnonzero(~inside),
         covering_radius=covering_radius,
-        linear=oracle.model.linear,
+        linear=oracle.region.linear,
         queries=oracle.queries - queries,
         model_seconds=oracle.seconds - model_seconds,
         seconds=time.perf_counter() - began,

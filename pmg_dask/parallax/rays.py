@@ -98,7 +98,7 @@ def disc_radii(
         centres = a + t[:, None] * along
         rims = centres[:, None] + steps * step * _across(rng, _normalised(along), spokes)
         joined = np.concatenate([centres, rims.reshape(-1, x.shape[1])], dtype=x.dtype)
-        placed = oracle.model.place(joined)
+        placed = oracle.region.place(joined)
         bound = edges.radii(edges.graph.squared[which])
         before, after = 2 * t * bound, 2 * (1 - t) * bound
         enough = np.minimum(routes[part], 2 * (options.cutoff or math.inf))

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from pmg_dask._base.reference import described
+from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Raw, Step, Subject
+from pmg_dask.measures.steps import CloudInfo, Cost, PerCloud, Sees, Step
 from pmg_dask.parallax import budget
 from pmg_dask.parallax.adapters.dispatch import check_threshold, is_movable
-from pmg_dask.parallax.adapters.loading import Source
+from pmg_dask.parallax.adapters.loading import ModelReference
 from pmg_dask.parallax.checking import survey
 from pmg_dask.parallax.matching import match
 from pmg_dask.parallax.options import Options
-from pmg_dask.parallax.queries import TooFewPoints
-from pmg_dask.parallax.result import COUNTS, overall
+from pmg_dask.parallax.queries import Survey, TooFewPoints
+from pmg_dask.parallax.result import COUNTS
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
-
+STEP_NAME = "parallax"
 _VERSION = 1
 _PAIRS = 20  # that are saved per cell
 _MEASURES = {
@@ -40,6 +39,7 @@ _MEASURES = {
 }
 
 
+@described(Options)
 def sweep_step(
     model: str,
     *,
@@ -48,76 +48,91 @@ def sweep_step(
     threshold: float | None = None,
     **settings: Any,
 ) -> Step:
-    """Parallax for every class of every run: pass it among the `measures` of `pmg.sweep`.
+    """Make parallax a measure, to pass among the `measures` of `pmg_dask.sweep`.
 
-    `model` and `weights` are as for `pmg parallax`, and workers must see their files. A cell is
-    done again when those files change. `settings` are those of `check`.
+    Parameters
+    ----------
+    model : str
+        ``FILE.py:NAME``, ``MODULE:NAME``, a linear head's ``.npz``, or a pickle. A path may hold a
+        run's axes and the label in braces. Workers must see the files, and a cell is done again
+        when they change.
+    weights : str, optional
+        A file to pass to the model's factory.
+    unpickle : bool, default False
+        Trust a pickled model to run code.
+    threshold : float, optional
+        As for `check`.
+    {settings}
+
+    Returns
+    -------
+    Step
+        It gives each cell's scales, and its features counted by status.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> _ = Path("ring.py").write_text("def accepts(x): return (x**2).sum(axis=1) >= 0.64")
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> pmg.measure(x, [pmg.parallax.sweep_step("ring.py:accepts")])["n_matched"]
+    1.0
     """
-    source = Source.parse(dict(model=model, weights=weights, unpickle=unpickle)).absolute()
+    reference = ModelReference.parse(
+        dict(model=model, weights=weights, unpickle=unpickle)
+    ).absolute()
     options = Options.parse(settings)
     check_threshold(threshold)
     parameters = options.model_dump_json(exclude={"batch_size", "memory_gib"})
-    return Step(
-        "parallax",
+    return PerCloud(
+        name=STEP_NAME,
         version=f"{_VERSION} threshold={threshold} {parameters}",
         measures=_MEASURES,
-        whole=True,
-        of_cloud=partial(_query, source, threshold, options),
+        sees=Sees.STORED,
+        function=partial(_query, reference, threshold, options),
         finish=_finish,
-        run_key=source.digest,
+        run_key=reference.digest,
         cost=partial(_cost, options),
     )
 
 
-def _cost(options: Options, rows: int, width: int) -> tuple[float, int]:
+def _cost(options: Options, rows: int, width: int) -> Cost:
     """Roughly the seconds on one core, for a small model, and the bytes that one class takes."""
     n = options.points(rows)
     queries = math.comb(n, 2) * options.samples * (3e-7 + 3e-9 * width)
     homology = math.comb(n, 3) * (4e-7 if options.max_dim == 2 else 1e-8)
-    return 0.02 + queries + homology, budget.working_bytes(rows, width, options)
+    return Cost(0.02 + queries + homology, budget.working_bytes(rows, width, options))
 
 
 def _query(
-    source: Source,
+    reference: ModelReference,
     threshold: float | None,
     options: Options,
     x: np.ndarray,
-    subject: Subject,
+    info: CloudInfo,
     _: Settings,
-) -> Raw:
-    loaded = source.load({**subject.axes, "label": subject.label})
-    arguments = loaded.arguments(subject.label) | options.model_dump()
+) -> Outcome | Unfinished:
+    loaded = reference.load({**info.axes, "label": info.label})
+    arguments = loaded.arguments(info.label) | options.model_dump()
     if is_movable(loaded.model):
-        arguments["device"] = "cuda" if subject.gpu else "cpu"
+        arguments["device"] = "cuda" if info.gpu else "cpu"
     try:
-        return {"survey": survey(x, loaded.model, threshold=threshold, **arguments)}
+        return Unfinished(survey(x, loaded.model, threshold=threshold, **arguments))
     except TooFewPoints as error:
-        return {"undefined": str(error)}
+        return Outcome.undefined(str(error))
 
 
-def _finish(raw: Raw) -> Raw:
-    result = match(raw["survey"])
-    values: Raw = result.scalars()
-    if math.isinf(result.lambda_sup):
-        values["lambda_sup"] = "infinite, as no edge leaves the model"
-    if math.isinf(result.lambda_ball):
-        values["lambda_ball"] = "infinite, as no ray leaves the model"
-    return values | {
-        "linear": result.survey.linear and result.edges_kept == result.edges,
+def _finish(answers: Survey) -> Outcome:
+    result = match(answers)
+    values, reasons = result.scalars(), {}
+    for name, probe in ("lambda_sup", "edge"), ("lambda_ball", "ray"):
+        if math.isinf(values[name]):
+            del values[name]
+            reasons[name] = f"infinite, as no {probe} leaves the model"
+    data = {
+        "linear": answers.linear and result.edges_kept == result.edges,
         "details": result.to_dict() | {"pairs": result.leaving(_PAIRS).to_dict("records")},
     }
-
-
-def verdicts(dataset: xr.Dataset) -> pd.DataFrame:
-    """For each run of a sweep, how many classes have each verdict."""
-    cells = dataset[["n_samples", *COUNTS.values()]].to_dataframe()
-    cells = cells[cells["n_samples"] > 0]
-    found = [
-        overall(status for status, name in COUNTS.items() if cell[name])
-        if cell["n_matched"] >= 0
-        else "not checked"
-        for cell in cells.to_dict("records")
-    ]
-    runs = [axis for axis in cells.index.names if axis != "label"]
-    table = cells.assign(verdict=found).groupby([*runs, "verdict"], sort=False).size()
-    return table.unstack(fill_value=0, sort=False).rename_axis(columns=None).reset_index()
+    return Outcome(values, reasons, data)

@@ -8,19 +8,26 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import Array, as_embeddings, namespace, on_gpu, to_host
+from pmg_dask._base.reference import described
 from pmg_dask.errors import InputError
 from pmg_dask.geometry import shape
-from pmg_dask.geometry.batch import Batch, stack
 from pmg_dask.geometry.distances import Distances, distances
+from pmg_dask.geometry.stacking import Stack, stack
 from pmg_dask.measures import engine
-from pmg_dask.measures.auto_k import resolve_k
-from pmg_dask.measures.builtin import BETWEEN_CLASSES, CURVATURE, DIAGRAM, DIMENSION, bars_of
-from pmg_dask.measures.recipe import Measures, Recipe, make_recipe, name_measures
-from pmg_dask.measures.sampling import common_size, normalized
+from pmg_dask.measures.auto_k import choose_k
+from pmg_dask.measures.builtin import CURVATURE, DIAGRAM, DIMENSION, bars_of, catalogue
+from pmg_dask.measures.recipe import Measures, Recipe
+from pmg_dask.measures.sampling import normalized
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Raw, Subject, summarise
+from pmg_dask.measures.steps import CloudInfo
+from pmg_dask.pipeline.loop import InProcess, Workload
+from pmg_dask.plan.cells import Plan
+from pmg_dask.store.runs import Run
 from pmg_dask.topology.graph import Graph, sparse_graphs
 from pmg_dask.topology.homology import bars
+
+_OF_A_CLOUD = [name for name in Settings.model_fields if name not in ("measures", "sensitivity")]
+_AT_A_POINT = ["k", "curvature_k", "tangent_dim", "normalize"]
 
 H2_UP_TO = 1000
 """The most points whose H2 is computed. It takes all the edges, and time that grows as n⁴."""
@@ -34,80 +41,173 @@ class Measurement(dict[str, float]):
     """How many points were merged with another."""
 
 
+@described(Settings, _OF_A_CLOUD, catalogue=catalogue())
 def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
-    """Measure a cloud of shape (points, features), on the GPU if that is where it is.
+    """Measure one cloud of points, with no cluster and no files.
 
-    `measures` lists names and functions of your own; only what they need is computed. `settings`
-    are those of docs/settings.md.
+    Parameters
+    ----------
+    x : array_like of shape (points, features)
+        A NumPy, CuPy or torch array, or a DataFrame. One that is on a GPU is measured there.
+    measures : str or list, optional
+        Names, and functions of your own from a cloud to a number. Only what they need is
+        computed. ``"default"`` stands for the usual ones, which are also taken if this is unset.
+        The notes list the names.
+    {settings}
+
+    Returns
+    -------
+    dict of str to float
+        A value for each measure. One that is undefined is NaN, and the result's ``reasons``
+        says why. Its ``duplicates`` counts the points that were merged with another.
+
+    Notes
+    -----
+    These are the measures. Those that compare classes need `analyze` or `sweep`.
+
+    {catalogue}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> pmg.measure(x, ["holes"])
+    {'holes': 1.0}
+    >>> pmg.measure(x[:10], "tle").reasons
+    {'tle': 'needs 21 distinct points, and has 10'}
     """
-    names, own = name_measures(measures)
-    parsed = Settings.parse(settings | {"measures": names})
-    if asked := set(parsed.measures or ()) & set(BETWEEN_CLASSES):
-        raise InputError(f"{asked.pop()} compares classes with each other: use analyze")
+    recipe = _recipe_for_one_cloud(_parse(settings, _OF_A_CLOUD, "measure"), measures)
     x = as_embeddings(x)
-    recipe = make_recipe(resolve_k(parsed, lambda: [x]), own)
-    raws = _run(x, recipe)
-    result = Measurement({n: math.nan for n in recipe.meanings if n not in BETWEEN_CLASSES})
-    result.reasons = {}
-    for name, step in recipe.steps.items():
-        wanted = [each for each in recipe.names[name] if each in result]
-        summary = summarise(step, raws[name], wanted, recipe.settings)
-        result.update(summary.values)
-        result.reasons |= summary.reasons
-        result.duplicates = summary.duplicates or result.duplicates
+    run = Run({}, x.shape[1], [""], [len(x)], [None], [""], digest="", held_out=False)
+    workload = Workload(Plan([run], recipe).with_k_chosen(lambda cell: x))
+    workload.run(InProcess(lambda cell: x, on_gpu(x), on_error=_raise))
+    tally = workload.tally
+    result = Measurement({name: float(tally.values[name][0]) for name in recipe.meanings})
+    result.reasons = {name: why for each in tally.reasons()[0] for name, why in each.items()}
+    if (merged := float(tally.values["duplicates"][0])) > 0:
+        result.duplicates = merged
     return result
 
 
 def diagram(x: Any, dim: int = 1, *, normalize: bool = False) -> np.ndarray:
-    """The exact bars of a cloud's Vietoris–Rips filtration in H0, H1 or H2, longest first.
+    """Compute the exact persistence diagram of a cloud's Vietoris–Rips filtration.
 
-    Returns (birth, death) rows in edge lengths, accurate to float32. One H0 bar never dies.
+    Parameters
+    ----------
+    x : array_like of shape (points, features)
+        A NumPy, CuPy or torch array, or a DataFrame. One that is on a GPU is measured there.
+    dim : {0, 1, 2}, default 1
+        Clusters, loops or cavities. 2 takes up to 1,000 points, and the others 30,000.
+    normalize : bool, default False
+        Scale each row to length 1 first.
+
+    Returns
+    -------
+    ndarray of shape (bars, 2)
+        Births and deaths in edge lengths, longest bar first, accurate to float32. One bar of
+        dimension 0 never dies.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> pmg.diagram(x).round(2)
+    array([[0.1 , 1.73]])
     """
     recipe = Recipe(Settings(measures=("holes",), normalize=normalize))
     x = as_embeddings(x)
+    recipe.check_size(len(x), "the cloud")
     if dim == 1:
-        return bars_of(_run(x, recipe)[DIAGRAM.name][0])
+        (result,) = engine.run([x], [CloudInfo(len(x), gpu=on_gpu(x))], [DIAGRAM], recipe.settings)
+        return bars_of(engine.finish(DIAGRAM, result[DIAGRAM.name][0]))
     if dim not in (0, 2):
         raise InputError(f"dim must be 0, 1 or 2, not {dim!r}")
     if dim == 2 and len(x) > H2_UP_TO:
         raise InputError(f"the cloud has {len(x):,} points, and H2 stops at {H2_UP_TO:,}")
-    recipe.check_size(len(x), "the cloud")
-    batch, found, _ = _distinct(normalized(x) if normalize else x, 0, keep_matrix=True)
-    n = int(batch.sizes[0])
+    stacked, between, _ = _distinct(normalized(x) if normalize else x, 0, keep_matrix=True)
+    n = int(stacked.sizes[0])
     if dim == 0:  # the sparse graph holds a minimum spanning tree
-        (graph,) = sparse_graphs(found.matrix, batch.sizes)
+        (graph,) = sparse_graphs(between.matrix, stacked.sizes)
     else:
-        matrix = np.triu(to_host(found.matrix)[0, :n, :n], 1)
+        matrix = np.triu(to_host(between.matrix)[0, :n, :n], 1)
         low, high = np.nonzero((matrix > 0) & (matrix <= (matrix + matrix.T).max(axis=1).min()))
         graph = Graph(n, low, high, matrix[low, high])  # past that length, the complex is a cone
-    found_bars = np.sqrt(bars(graph, dim)[dim]) * batch.units[0]
-    return found_bars[np.argsort(found_bars[:, 0] - found_bars[:, 1], kind="stable")]
+    lengths = np.sqrt(bars(graph, dim)[dim]) * stacked.units[0]
+    return lengths[np.argsort(lengths[:, 0] - lengths[:, 1], kind="stable")]
 
 
+@described(Settings, _AT_A_POINT)
 def pointwise(x: Any, **settings: Any) -> dict[str, np.ndarray]:
-    """Dimension and curvature at each row of a cloud; NaN for rows that were merged away.
+    """Measure dimension and curvature at each point of a cloud.
 
-    `curvature_size` is the fit's size before `curvature` discounts it by the mean `curvature_fit`.
+    Parameters
+    ----------
+    x : array_like of shape (points, features)
+        A NumPy, CuPy or torch array, or a DataFrame. One that is on a GPU is measured there.
+    {settings}
+
+    Returns
+    -------
+    dict of str to ndarray of shape (points,)
+        The values that `measure` averages, with NaN for a row that was merged with another.
+        ``curvature_size`` is what ``curvature`` discounts by the mean ``curvature_fit``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> local = pmg.pointwise(np.random.default_rng(0).random((500, 2)))
+    >>> local["tle"].shape, round(local["tle"].mean())
+    ((500,), 2)
     """
     x = as_embeddings(x)
-    parsed = resolve_k(Settings.parse(settings), lambda: [x])
-    steps = [step.local for step in (DIMENSION, CURVATURE) if step.local]
+    parsed = _parse(settings, _AT_A_POINT, "pointwise")
+    if parsed.k == "auto":
+        parsed = parsed.changed(k=choose_k([x], parsed))
+    steps = DIMENSION, CURVATURE
     k = max(step.neighbours(parsed) for step in steps)
-    batch, found, kept = _distinct(normalized(x) if parsed.normalize else x, k, keep_matrix=False)
+    stacked, between, kept = _distinct(
+        normalized(x) if parsed.normalize else x, k, keep_matrix=False
+    )
     if len(kept) <= k:
         raise InputError(f"the cloud needs {k + 1} distinct points, and has {len(kept)}")
-    values, curvatures = engine.at_points(batch, found, steps, parsed)
+    values, curvatures = engine.at_points(steps, stacked, between, parsed)
     names = {"paper": "paper_curvature", "size": "curvature_size", "fit": "curvature_fit"}
     names |= {"det": "gaussian_curvature", "mean": "mean_curvature", "concavity": "concavity"}
     values |= {names[name]: each for name, each in curvatures.items()}
     result = {name: np.full(len(x), np.nan) for name in values}
     for name, each in values.items():
-        result[name][kept[to_host(batch.rows[0])]] = each[0]
+        result[name][kept[to_host(stacked.rows[0])]] = each[0]
     return result
 
 
 def shape_similarity(x: Any, y: Any, axes: int = 5) -> float:
-    """The mean |cosine| between two clouds' principal axes of equal rank: 1 if they are alike."""
+    """Say how alike the principal axes of two clouds are.
+
+    Parameters
+    ----------
+    x, y : array_like of shape (points, features)
+        Two clouds with the same features.
+    axes : int, default 5
+        How many axes to compare, longest first.
+
+    Returns
+    -------
+    float
+        The mean absolute cosine between axes of equal rank: 1 if the clouds lie the same way.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> x = np.random.default_rng(0).normal(size=(200, 3)) * [4, 2, 1]
+    >>> round(pmg.shape_similarity(x, 3 * x + 7), 3)
+    1.0
+    """
     first, second = (shape.principal_axes(to_host(as_embeddings(c)), axes) for c in (x, y))
     if first.shape[1] != second.shape[1]:
         raise InputError(f"the clouds have {first.shape[1]} and {second.shape[1]} features")
@@ -115,23 +215,36 @@ def shape_similarity(x: Any, y: Any, axes: int = 5) -> float:
     return float(np.mean(cosines)) if cosines else math.nan
 
 
-def _run(x: Array, recipe: Recipe) -> dict[str, list[Raw]]:
-    size = min(len(x), common_size([len(x)], recipe.settings) or len(x))
-    recipe.check_size(size, "the cloud")
-    raws = {}
-    for steps in engine.passes(list(recipe.steps.values())):
-        (found,) = engine.run([x], [Subject(size, gpu=on_gpu(x))], steps, recipe.settings)
-        for step in steps:
-            raws[step.name] = [engine.finish(step, raw) for raw in found[step.name]]
-    return raws
+def _parse(settings: dict[str, Any], usable: list[str], function: str) -> Settings:
+    """A setting that would change nothing is refused, since the caller expects something of it."""
+    parsed = Settings.parse(settings)
+    for name in settings.keys() - usable:
+        if getattr(parsed, name) != Settings.model_fields[name].default:
+            raise InputError(f"{function} has no use for {name}: it takes {', '.join(usable)}")
+    return parsed
 
 
-def _distinct(x: Array, k: int, keep_matrix: bool) -> tuple[Batch, Distances, np.ndarray]:
+def _recipe_for_one_cloud(settings: Settings, measures: Measures) -> Recipe:
+    """The defaults are cut down to those that one cloud has."""
+    recipe = Recipe.of(settings, measures)
+    across = {name for step in recipe.across_classes for name in recipe.names[step]}
+    if asked := across.intersection(recipe.settings.measures or ()):
+        raise InputError(f"{asked.pop()} compares classes with each other: use analyze")
+    if not across:
+        return recipe
+    return recipe.changed(measures=[name for name in recipe.meanings if name not in across])
+
+
+def _raise(cell: str, error: Exception) -> None:
+    raise error
+
+
+def _distinct(x: Array, k: int, keep_matrix: bool) -> tuple[Stack, Distances, np.ndarray]:
     """The distances among a cloud's distinct points, and which rows those are."""
     xp, kept = namespace(x), np.arange(len(x))
     while True:
-        batch = stack([x[xp.asarray(kept)] if len(kept) < len(x) else x], xp)
-        found = distances(batch, k, keep_matrix)
-        if not (distinct := engine.distinct_rows(batch, found)):
-            return batch, found, kept
+        stacked = stack([x[xp.asarray(kept)] if len(kept) < len(x) else x], xp)
+        between = distances(stacked, k, keep_matrix)
+        if not (distinct := engine.distinct_rows(stacked, between)):
+            return stacked, between, kept
         kept = kept[distinct[0]]

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 import xarray as xr
 
-from pmg_dask._base.arrays import Array, as_embeddings, device_name, namespace, on_gpu
+from pmg_dask._base.arrays import Array, as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
-from pmg_dask.analysis import sensitivity
-from pmg_dask.measures.auto_k import representatives, resolve_k
-from pmg_dask.measures.recipe import Measures, make_recipe, name_measures
+from pmg_dask._base.reference import described
+from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.settings import Settings
-from pmg_dask.plan import tasks
-from pmg_dask.plan.cells import Plan
-from pmg_dask.plan.variants import variants_of
-from pmg_dask.results.table import Table
+from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
+from pmg_dask.pipeline.loop import InProcess, Workload
+from pmg_dask.plan.cells import Cell, Plan
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.runs import Run
 
-_BATCH_VALUES = 2**25
+_LOG = logging.getLogger("pmg_dask")
 
 
+@described(Settings)
 def analyze(
     embeddings: Any,
     labels: Any,
@@ -30,42 +30,72 @@ def analyze(
     class_names: Any = None,
     accuracy: Any = None,
     measures: Measures = None,
+    dataset: str | None = None,
     model: str = "model",
     seed: int | str = 0,
     split: str | None = None,
+    layer: int | str | None = None,
+    epoch: int | str | None = None,
     **settings: Any,
 ) -> xr.Dataset:
-    """The Dataset that a sweep of this one run would give, computed where the embeddings are.
+    """Measure every class of one run that is in memory, as a sweep of it would.
 
-    `predictions` may be logits. `accuracy` maps each class to its held-out accuracy, in their
-    place. `model`, `seed` and `split` name the run. `settings` are those of docs/settings.md.
+    Parameters
+    ----------
+    embeddings : array_like of shape (samples, features)
+        A NumPy, CuPy or torch array, or a DataFrame. One that is on a GPU is measured there.
+    labels : array_like of shape (samples,)
+        Each row's class, as whole numbers, text or one-hot rows.
+    predictions : array_like, optional
+        Each row's predicted class, or logits with a column per class.
+    class_names : list or dict, optional
+        The names of the classes 0, 1, and so on.
+    accuracy : dict or list, optional
+        Each class's held-out accuracy, in place of that of `predictions`.
+    measures : str or list, optional
+        Names, and functions of your own from a cloud to a number. Only what they need is
+        computed. ``"default"`` stands for the usual ones, which are also taken if this is unset.
+        `measure` lists the names.
+    dataset, model, seed, split, layer, epoch : str or int, optional
+        The run's place in a study. The model is "model" and the seed 0 unless you say.
+    {settings}
+
+    Returns
+    -------
+    xarray.Dataset
+        A variable for each measure, and ``accuracy``, over ``model``, ``seed``, ``label`` and any
+        other axis that is set. A cell that fails gives a warning, and its ``status`` and
+        ``reason`` say what happened.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> results = pmg.analyze(x, labels, predictions, layer="pool", measures="tle")
+    >>> dict(results.tle.sizes)
+    {'model': 1, 'seed': 1, 'layer': 1, 'label': 6}
     """
-    names, own = name_measures(measures)
-    parsed = Settings.parse(settings | {"measures": names})
+    recipe = Recipe.of(Settings.parse(settings), measures)
     x = as_embeddings(embeddings)
     xp = namespace(x)
     classes = group_rows(len(x), labels, predictions, class_names, accuracy)
-    members = classes.members()
-    typical = representatives(members, classes.sizes)
-    parsed = resolve_k(parsed, lambda: [x[xp.asarray(rows)] for rows in typical])
-    axes = place({"model": model, "seed": seed, "split": split})
-    run = Run.of(axes, (x[xp.asarray(rows)] for rows in members), classes)
-    plan = Plan([run], make_recipe(parsed, own))
-    variants = variants_of(plan)
-    for each in plan, *variants.values():
-        each.check_sizes()
+    axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
+    run = Run.of(place(axes), (x[xp.asarray(rows)] for rows in classes.members()), classes)
     order = xp.asarray(classes.rows)
-    others = {name: _compute(each, x, order) for name, each in variants.items()}
-    return sensitivity.attach(_compute(plan, x, order), others)
+
+    def rows_of(cell: Cell) -> Array:
+        return x[order[cell.start : cell.start + cell.n_samples]]
+
+    workload = Workload(Plan([run], recipe).with_k_chosen(rows_of))
+    workload.run(InProcess(rows_of, on_gpu(x), on_error=_log))
+    results = dataset_of(workload)
+    warn_of_failures(results)
+    return results
 
 
-def _compute(plan: Plan, x: Array, order: Array) -> xr.Dataset:
-    table = Table(plan)
-    works = table.missing()
-    step = max(1, _BATCH_VALUES // (x.shape[1] * max(plan.runs[0].sizes)))
-    for start in range(0, len(works), step):
-        batch = works[start : start + step]
-        clouds = [x[order[cell.start : cell.start + cell.n_samples]] for cell, *_ in batch]
-        records = tasks.geometry(clouds, batch, plan.recipe, on_gpu(x))
-        table.add(tasks.ripser(records, plan.recipe), device_name(on_gpu(x)))
-    return table.dataset()
+def _log(cell: str, error: Exception) -> None:
+    """Below the level that Python shows unasked, since a warning sums the failures up."""
+    _LOG.info("%s failed", cell, exc_info=error)

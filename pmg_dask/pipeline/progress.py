@@ -14,24 +14,27 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from pmg_dask._base.axes import AXES
 from pmg_dask.analysis import correlation
 from pmg_dask.report import html
-from pmg_dask.results.table import STATUSES, Table
+from pmg_dask.results.dataset import to_dataset
+from pmg_dask.results.tally import STATUSES, Tally
 
 _PAGE_SHARE = 0.03  # of the driver's time
 _LOG_SECONDS = 30
 
 
 class Monitor:
-    def __init__(self, table: Table, console: Console, show_page: Callable[[str], None]) -> None:
-        self._table, self._console, self._show_page = table, console, show_page
-        self._of_run = np.array([cell.run for cell in table.cells])
+    """Shows the state of a tally, no more often than a reader needs."""
+
+    def __init__(self, tally: Tally, console: Console, show_page: Callable[[str], None]) -> None:
+        self._tally, self._console, self._show_page = tally, console, show_page
+        self._of_run = np.array([cell.run for cell in tally.cells])
         self._origin = time.monotonic(), self._finished()
         self._next_bar = self._next_page = 0.0
         self._next_log = time.monotonic() + _LOG_SECONDS
 
     @contextmanager
     def watching(self) -> Iterator[Callable[[], None]]:
-        """Gives a function to call whenever the table may have changed."""
-        total = len(self._table.cells)
+        """Gives a function to call whenever the tally may have changed."""
+        total = len(self._tally.cells)
         columns = TextColumn("Cells"), BarColumn(), MofNCompleteColumn(), "{task.description}"
         with Progress(*columns, console=self._console, refresh_per_second=4) as bar:
             task = bar.add_task("", total=total)
@@ -57,21 +60,21 @@ class Monitor:
             update(last=True)
 
     def _finished(self) -> int:
-        return int((self._table.statuses() != STATUSES.index("pending")).sum())
+        return int((self._tally.statuses() != STATUSES.index("pending")).sum())
 
     def _pace(self, finished: int) -> str:
         since, then = self._origin
         if finished == then:
             return "starting"
         rate = (finished - then) / (time.monotonic() - since)
-        left = timedelta(seconds=round((len(self._table.cells) - finished) / rate))
+        left = timedelta(seconds=round((len(self._tally.cells) - finished) / rate))
         return f"{rate:,.1f} cells a second, {left} left"
 
     def _page(self, finished: int, pace: str) -> str:
-        table = self._table
-        counts = np.zeros((len(table.runs), len(STATUSES)), int)
-        np.add.at(counts, (self._of_run, table.statuses()), 1)
-        groups = list(correlation.groups(table.dataset())) if finished else []
+        tally = self._tally
+        counts = np.zeros((len(tally.runs), len(STATUSES)), int)
+        np.add.at(counts, (self._of_run, tally.statuses()), 1)
+        groups = list(correlation.groups(to_dataset(tally))) if finished else []
         correlations = {
             name: [_so_far(group.pairs(name)) for group in groups]
             for name in (groups[0].values if groups else ())
@@ -79,13 +82,13 @@ class Monitor:
         return html.render(
             "sweep.html",
             finished=finished,
-            total=len(table.cells),
+            total=len(tally.cells),
             pace=pace,
-            axes=[axis for axis in AXES if any(axis in run.axes for run in table.runs)],
+            axes=[axis for axis in AXES if any(axis in run.axes for run in tally.runs)],
             statuses=STATUSES,
             runs=[
                 (run.axes, dict(zip(STATUSES, row, strict=True)))
-                for run, row in zip(table.runs, counts.tolist(), strict=True)
+                for run, row in zip(tally.runs, counts.tolist(), strict=True)
             ],
             groups=correlation.short_names([group.axes for group in groups]),
             correlations=correlations,

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from pmg_dask.measures.settings import Settings
 from pmg_dask.plan.selection import Selection
 from pmg_dask.runtime.settings import ClusterSettings
 
 
 class SweepSettings(Settings, ClusterSettings):
-    select: Selection = Selection()
+    """All that a settings file for `pmg run` may hold."""
+
+    select: Selection = Field(
+        default=Selection(),
+        description="A table of the values to keep on any of `dataset`, `model`, `seed`, `split`, "
+        "`layer`, `epoch` and `label`.",
+    )
 
     def of_measures(self) -> Settings:
         return Settings(**self.model_dump(include=set(Settings.model_fields)))

@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from functools import partial
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
-from rich.console import Console
 
 from pmg_dask._base.console import messages
 from pmg_dask._base.files import Folder, Location
-from pmg_dask.analysis import sensitivity
-from pmg_dask.measures.recipe import Measures, name_measures
-from pmg_dask.measures.steps import Step
-from pmg_dask.pipeline.progress import Monitor
+from pmg_dask._base.reference import described
+from pmg_dask.measures.recipe import Measures, Recipe
+from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
+from pmg_dask.pipeline.loop import Workload
 from pmg_dask.pipeline.settings import SweepSettings
 from pmg_dask.plan.cells import Plan
-from pmg_dask.plan.cost import Backlog
+from pmg_dask.plan.cost import Demand
 from pmg_dask.plan.selection import make_plan
-from pmg_dask.plan.variants import variants_of
 from pmg_dask.report import terminal
-from pmg_dask.results.folder import Results
-from pmg_dask.results.table import Table
+from pmg_dask.results.folder import ResultsFolder
+from pmg_dask.runtime import clusters
 from pmg_dask.store.embeddings import Store
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from pmg_dask.runtime.clusters.base import Cluster
 
-
+@described(SweepSettings)
 def sweep(
     store: Location,
     out: Location,
@@ -43,150 +38,117 @@ def sweep(
     progress: bool = True,
     **settings: Any,
 ) -> xr.Dataset:
-    """Measure every class of every run in `store`, save the results in `out`, and return them.
+    """Measure every class of every run in a store, computing only what is not saved yet.
 
-    Only what `out` lacks is computed. The work runs on `client` if there is one, and otherwise on
-    the cluster that the settings name, by default this machine. `config` is a settings file, and
-    keyword `settings` go on top of it (docs/settings.md). A cell that fails does not raise: its
-    `status` and `reason` say what happened.
+    Parameters
+    ----------
+    store : path or URL
+        The store that `add_run` or ``pmg import`` filled.
+    out : path or URL
+        The folder that keeps the results.
+    client : distributed.Client, optional
+        A cluster of your own, in place of the one that the settings would start.
+    config : path, optional
+        A TOML file of settings. The keywords below override it.
+    measures : str or list, optional
+        Names, and functions of your own from a cloud to a number. Only what they need is
+        computed. ``"default"`` stands for the usual ones, which are also taken if this is unset.
+        `measure` lists the names.
+    progress : bool, default True
+        Show progress on standard error.
+    {settings}
+
+    Returns
+    -------
+    xarray.Dataset
+        A variable for each measure, and ``accuracy``, over ``model``, ``seed``, ``label`` and any
+        other axis that is set. A cell that fails gives a warning, and its ``status`` and
+        ``reason`` say what happened.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> _ = pmg.add_run("store.zarr", x, labels, predictions)
+    >>> results = pmg.sweep("store.zarr", "results", measures="tle", progress=False)
+    >>> int(results.tle.count())
+    6
     """
-    names, own = name_measures(measures)
-    parsed = SweepSettings.load(config, settings | {"measures": names})
-    return run(store, out, parsed, client, progress, own)
+    dataset = run(store, out, SweepSettings.load(config, settings), measures, client, progress)
+    warn_of_failures(dataset)
+    return dataset
 
 
 def run(
     store: Location,
     out: Location,
     settings: SweepSettings,
+    measures: Measures = None,
     client: Client | None = None,
     progress: bool = True,
-    own: Sequence[Step] = (),
 ) -> xr.Dataset:
-    """`own` holds the steps of those measures in the settings that are not built in."""
-    console = messages(progress)
-    results = Results(out)
-    plan = make_plan(Store(store), settings.of_measures(), settings.select, own)
-    if not client:
-        _check_request(settings)
-    results.check()
-    if (dataset := results.finished(plan)) is not None:
+    """`sweep`, given its settings. Any `measures` take the place of those in the settings."""
+    console, url, folder = messages(progress), Store(store).url, ResultsFolder(out)
+    plan = _plan(store, settings, measures)
+    if not client and settings.cluster not in (None, "local"):
+        # A request that cannot be met is an error even when nothing is left to compute.
+        clusters.kinds.check(settings)
+    folder.check()
+    if (dataset := folder.finished(plan)) is not None:
         console.print(f"All {int((dataset.n_samples > 0).sum()):,} cells are already done.")
         return dataset
-    variants = variants_of(plan)
-    with results.claim(), ExitStack() as stack:
-        tables = _outstanding(results, [plan, *variants.values()])
-        url = Store(store).url
-        everything = Backlog(url, [work for table in tables for work in table.missing()])
-        if everything.works:
-            cluster = stack.enter_context(_cluster(settings, everything, client))
-        results.begin(plan)
-        for table in tables:
-            # What an earlier table computes, a later one may no longer lack.
-            backlog = everything if len(tables) == 1 else Backlog(url, table.missing())
-            if backlog.works:
-                _compute(cluster, backlog, table, tables, results, console)
-        stack.close()
-        dataset, *others = (table.dataset() for table in tables)
-        dataset = sensitivity.attach(dataset, dict(zip(variants, others, strict=True)))
-        results.publish(dataset)
+    with folder.claim():
+        workload = Workload(plan, folder)
+        demand = Demand.of(url, workload.missing())
+        with ExitStack() as stack:
+            if demand.tasks:
+                cluster = stack.enter_context(clusters.kinds.start(settings, demand, client))
+            folder.begin(plan)  # only now: a sweep that cannot start leaves the old results whole
+            if demand.tasks:
+                from pmg_dask.pipeline.on_cluster import OnCluster
+
+                try:
+                    workload.run(OnCluster(cluster, url, console))
+                except KeyboardInterrupt:
+                    console.print("Stopped. Finished cells are saved: run it again to do the rest.")
+                    raise
+        dataset = dataset_of(workload)
+        folder.publish(dataset)
     return dataset
 
 
 def preview(
-    store: Location, out: Location, settings: SweepSettings, submit: bool, own: Sequence[Step] = ()
+    store: Location, out: Location, settings: SweepSettings, measures: Measures, submit: bool
 ) -> tuple[str, str]:
     """What a sweep would do, and the job scripts or manifests that would start it."""
-    from pmg_dask.runtime.clusters import choose
-
-    table, backlog = _survey(store, out, settings, submit, own)
-    where, scripts = choose.preview(settings, backlog.demand, Results(out).url, submit)
-    unseen = f"The store is not on this machine. The sweep would run on {where}."
-    return terminal.plan(table, backlog, where) if table else unseen, scripts
+    workload, demand = _outstanding(store, out, settings, measures, submit)
+    where, scripts = clusters.kinds.preview(settings, demand, Folder(out).url, submit)
+    if workload is None:
+        return f"The store is not on this machine. The sweep would run on {where}.", scripts
+    return terminal.plan(workload.tally, demand, where), scripts
 
 
 def submit(store: Location, out: Location, settings: SweepSettings) -> str:
     """Hand the sweep to SLURM or Kubernetes, and say how to follow it."""
-    from pmg_dask.runtime.clusters import choose
-
-    _, backlog = _survey(store, out, settings, submit=True)
-    return choose.submit(settings, backlog.demand, Results(out).url)
+    _, demand = _outstanding(store, out, settings, None, submit=True)
+    return clusters.kinds.queue(settings).submit(settings, demand, Folder(out).url)
 
 
-def _survey(
-    store: Location, out: Location, settings: SweepSettings, submit: bool, own: Sequence[Step] = ()
-) -> tuple[Table | None, Backlog]:
-    """What is left to do, unless the store is on a volume that only pods can see."""
-    from pmg_dask.runtime.clusters import kubernetes
-
-    folder = Folder(store)
-    in_pods = submit and settings.cluster == "kubernetes"
-    if in_pods and kubernetes.in_volume(settings, folder.url) and folder.is_blank():
-        return None, Backlog(folder.url, [])
-    results = Results(out)
-    results.check()
-    (table,) = _outstanding(
-        results, [make_plan(Store(store), settings.of_measures(), settings.select, own)]
-    )
-    return table, Backlog(folder.url, table.missing())
+def _plan(store: Location, settings: SweepSettings, measures: Measures) -> Plan:
+    return make_plan(Store(store), Recipe.of(settings.of_measures(), measures), settings.select)
 
 
-def _outstanding(results: Results, plans: Sequence[Plan]) -> list[Table]:
-    for plan in plans:
-        plan.check_sizes()
-    tables = results.tables(plans)
-    for table in tables:
-        table.forget_failures()
-    return tables
-
-
-def _check_request(settings: SweepSettings) -> None:
-    """A request that cannot be met is an error even when nothing is left to compute."""
-    if settings.cluster not in (None, "local"):
-        from pmg_dask.runtime.clusters import choose
-
-        choose.check(settings)
-
-
-def _cluster(
-    settings: SweepSettings, backlog: Backlog, client: Client | None
-) -> AbstractContextManager[Cluster]:
-    from pmg_dask.runtime.clusters import choose, existing
-
-    if client:
-        return nullcontext(existing.borrow(client, settings))
-    return choose.start(settings, backlog.demand)
-
-
-def _compute(
-    cluster: Cluster,
-    backlog: Backlog,
-    table: Table,
-    tables: Sequence[Table],
-    results: Results,
-    console: Console,
-) -> None:
-    from pmg_dask.runtime import dashboard
-    from pmg_dask.runtime.driver import Driver
-
-    counts = f"{len(backlog.works):,} of {len(table.cells):,} cells"
-    driver = Driver(cluster, backlog, table.plan.recipe)
-    dashboard.install(cluster.client)
-    if table is tables[0]:
-        console.print(f"Computing {counts} on {cluster.description}.")
-        for line in dashboard.directions(cluster.dashboard):
-            console.print(line)
-    else:
-        console.print(f"Computing {counts} again, for the sensitivity analysis.")
-    monitor = Monitor(table, console, partial(dashboard.show, cluster.client))
-    try:
-        with monitor.watching() as update, closing(driver.run()) as arrivals:
-            for arrived in arrivals:
-                for device, records in arrived.items():
-                    results.save(records, device)
-                    for each in tables:
-                        each.add(records, device)
-                update()
-    except KeyboardInterrupt:
-        console.print("Stopped. Finished cells are saved: run it again to do the rest.")
-        raise
+def _outstanding(
+    store: Location, out: Location, settings: SweepSettings, measures: Measures, submit: bool
+) -> tuple[Workload | None, Demand]:
+    """What is left to do, unless the store is where only a submitted sweep could see it."""
+    place = Folder(store)
+    if submit and clusters.kinds.queue(settings).mounts(settings, place.url) and place.is_blank():
+        return None, Demand(place.url)
+    folder = ResultsFolder(out)
+    folder.check()
+    workload = Workload(_plan(store, settings, measures), folder)
+    return workload, Demand.of(place.url, workload.missing())

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from pmg_dask._base.arrays import Array
 from pmg_dask._base.axes import AXES
 from pmg_dask._base.validation import Names, Section, unknown
 from pmg_dask.errors import InputError, StoreError
-from pmg_dask.measures.auto_k import representatives, resolve_k
-from pmg_dask.measures.recipe import Recipe, make_recipe
-from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Step
-from pmg_dask.plan.cells import Plan
+from pmg_dask.measures.recipe import Recipe
+from pmg_dask.plan.cells import Cell, Plan
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import embeddings_path
 
 
 class Selection(Section):
-    dataset: Names | None = None
-    model: Names | None = None
-    seed: Names | None = None
-    split: Names | None = None
-    layer: Names | None = None
-    epoch: Names | None = None
-    label: Names | None = None
+    """The values to keep on each axis. One that is unset keeps them all."""
+
+    dataset: Names | None = Field(default=None, description="Take only these datasets.")
+    model: Names | None = Field(default=None, description="Take only these models.")
+    seed: Names | None = Field(default=None, description="Take only these seeds.")
+    split: Names | None = Field(default=None, description="Take only these splits.")
+    layer: Names | None = Field(default=None, description="Take only these layers.")
+    epoch: Names | None = Field(default=None, description="Take only these epochs.")
+    label: Names | None = Field(default=None, description="Take only these classes.")
 
 
-def make_plan(store: Store, settings: Settings, select: Selection, own: Sequence[Step]) -> Plan:
+def make_plan(store: Store, recipe: Recipe, select: Selection) -> Plan:
+    """The plan for the store's runs and classes that are selected."""
     runs = store.runs()
     if not runs:
         raise StoreError(f"{store.url} holds no complete run: `pmg import` adds one")
@@ -42,14 +44,11 @@ def make_plan(store: Store, settings: Settings, select: Selection, own: Sequence
     if not selected:
         raise InputError("no run of the store passes all the filters at once")
 
-    def typical() -> list[Array]:
-        everything = Plan(selected, Recipe(Settings(sample_size="all"))).cells
-        return [
-            store.read(embeddings_path(selected[c.run]), [(c.start, c.n_samples, c.digest)])[0]
-            for c in representatives(everything, [cell.n_samples for cell in everything])
-        ]
+    def rows_of(cell: Cell) -> Array:
+        path = embeddings_path(selected[cell.run])
+        return store.read(path, [(cell.start, cell.n_samples, cell.digest)])[0]
 
-    return Plan(selected, make_recipe(resolve_k(settings, typical), own), labels)
+    return Plan(selected, recipe, labels).with_k_chosen(rows_of)
 
 
 def _check_known(kind: str, wanted: Sequence[str], present: Sequence[str]) -> None:

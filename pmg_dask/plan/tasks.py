@@ -1,28 +1,30 @@
 """What a worker does with a batch of cells: `read`, `geometry`, `ripser`.
 
-These are ordinary functions. None of them raises on account of one cell: that cell fails alone.
+These are ordinary functions. An exception in one cell fails that cell alone, and is passed to
+`on_error`, which may log it or raise it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from pmg_dask._base.arrays import Array
-from pmg_dask.errors import PmgError
 from pmg_dask.measures import engine
+from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.recipe import Recipe
-from pmg_dask.measures.steps import Raw, Step, Subject
-from pmg_dask.plan.cells import Cell
+from pmg_dask.measures.steps import ClassStep, CloudInfo, Cost
+from pmg_dask.plan.cells import Cell, name_of
 
 T = TypeVar("T")
-R = TypeVar("R")
+
+OnError: TypeAlias = Callable[[str, Exception], None]
+"""Takes the name of a cell, and what it raised."""
 
 
-class Source(NamedTuple):
+class RunInfo(NamedTuple):
     """What a worker needs to know of a run."""
 
     axes: Mapping[str, str]
@@ -34,102 +36,124 @@ class Work(NamedTuple):
     """A cell, and the steps that it still lacks, with the input key of each."""
 
     cell: Cell
-    source: Source
+    run: RunInfo
     steps: tuple[str, ...]
-    keys: tuple[str, ...]
-    extra: tuple[float, int] = (0, 0)  # the seconds and bytes of steps that state their own cost
+    input_keys: tuple[str, ...]
+    cost: Cost  # of all its draws, apart from holding its rows
+
+    @property
+    def name(self) -> str:
+        return name_of(self.cell, self.run.axes)
 
 
 class Record(NamedTuple):
-    """One step's results for one input, a `Raw` per draw."""
+    """What is saved: one step's outcomes for one input, an outcome per draw."""
 
-    input: str
+    input_key: str
+    step_key: str
+    draws: list[Outcome]
+
+
+class Interim(NamedTuple):
+    """A record between `geometry` and `ripser`, whose draws may be unfinished."""
+
+    cell_name: str
+    input_key: str
     step: str
-    draws: list[Raw]
+    draws: Sequence[Outcome | Unfinished]
 
 
-@dataclass(frozen=True)
-class Failure:
-    reason: str
-
-    def draws(self) -> list[Raw]:
-        return [{"failed": self.reason}]
-
-
-def read(store: str, batch: Sequence[Work]) -> list[Array | Failure]:
+def read(store: str, batch: Sequence[Work], on_error: OnError) -> list[Array | Outcome]:
+    """Each cell's rows, or the failure to read them."""
     from pmg_dask.store.embeddings import Store  # arrays in memory need no Zarr
 
-    def read_run(works: Sequence[Work]) -> Sequence[Array]:
-        spans = [(work.cell.start, work.cell.n_samples, work.cell.digest) for work in works]
-        return Store(store).read(works[0].source.path, spans)
+    def read_run(indices: Sequence[int]) -> Sequence[Array]:
+        cells = [batch[i].cell for i in indices]
+        spans = [(cell.start, cell.n_samples, cell.digest) for cell in cells]
+        return Store(store).read(batch[indices[0]].run.path, spans)
 
-    runs = groupby(batch, key=lambda work: work.source.path)
-    return [cloud for _, works in runs for cloud in _isolated(read_run, list(works))]
+    clouds = []
+    for _, indices in groupby(range(len(batch)), key=lambda i: batch[i].run.path):
+        clouds += _isolated(read_run, list(indices), batch, on_error)
+    return clouds
 
 
 def geometry(
-    clouds: Sequence[Array | Failure], batch: Sequence[Work], recipe: Recipe, gpu: bool
-) -> list[Record]:
-    def measure(steps: list[Step], indices: Sequence[int]) -> list[dict[str, list[Raw]]]:
-        works = [batch[i] for i in indices]
-        subjects = [Subject(cell.size, cell.label, source.axes, gpu) for cell, source, *_ in works]
-        return engine.run([clouds[i] for i in indices], subjects, steps, recipe.settings)
+    clouds: Sequence[Array | Outcome],
+    batch: Sequence[Work],
+    recipe: Recipe,
+    gpu: bool,
+    on_error: OnError,
+) -> list[Interim]:
+    """The first stage of every step, on this worker's device."""
 
-    records = []
-    alike: dict[tuple[str, ...], list[int]] = {}
+    def measure(
+        steps: list[ClassStep], indices: Sequence[int]
+    ) -> list[dict[str, list[Outcome | Unfinished]]]:
+        works = [batch[i] for i in indices]
+        infos = [CloudInfo(work.cell.size, work.cell.label, work.run.axes, gpu) for work in works]
+        return engine.run([clouds[i] for i in indices], infos, steps, recipe.settings)
+
+    results: list[dict[str, list[Outcome | Unfinished]]] = [{} for _ in batch]
+    alike: dict[tuple[str, ...], list[int]] = {}  # cells that lack the same steps
     for i, (cloud, work) in enumerate(zip(clouds, batch, strict=True)):
-        if isinstance(cloud, Failure):
-            records += failed(work, cloud.reason, recipe)
+        if isinstance(cloud, Outcome):
+            results[i] = {name: [cloud] for name in work.steps}
         else:
             alike.setdefault(work.steps, []).append(i)
     for names, indices in alike.items():
         for steps in engine.passes([recipe.steps[name] for name in names]):
-            for i, found in zip(indices, _isolated(partial(measure, steps), indices), strict=True):
-                for step in steps:
-                    key = batch[i].keys[names.index(step.name)]
-                    draws = found.draws() if isinstance(found, Failure) else found[step.name]
-                    records.append(Record(key, recipe.keys[step.name], draws))
+            measured = _isolated(partial(measure, steps), indices, batch, on_error)
+            for i, result in zip(indices, measured, strict=True):
+                if isinstance(result, Outcome):
+                    results[i] |= {step.name: [result] for step in steps}
+                else:
+                    results[i] |= result
+    interims = []
+    for work, result in zip(batch, results, strict=True):
+        cell_name = work.name
+        for step, key in zip(work.steps, work.input_keys, strict=True):
+            interims.append(Interim(cell_name, key, step, result[step]))
+    return interims
+
+
+def ripser(interims: Sequence[Interim], recipe: Recipe, on_error: OnError) -> list[Record]:
+    """The second stage of the steps that have one, on a CPU."""
+    records = []
+    for cell_name, input_key, step, draws in interims:
+        try:
+            outcomes = [engine.finish(recipe.steps[step], draw) for draw in draws]
+        except Exception as error:
+            on_error(cell_name, error)
+            outcomes = [Outcome.failed(error)]
+        records.append(Record(input_key, recipe.keys[step], outcomes))
     return records
 
 
-def ripser(records: Sequence[Record], recipe: Recipe) -> list[Record]:
-    steps = {key: recipe.steps[name] for name, key in recipe.keys.items()}
-
-    def finish(step: Step, raw: Raw) -> Raw:
-        try:
-            return engine.finish(step, raw)
-        except Exception as error:
-            return {"failed": _explain(error)}
-
-    return [
-        Record(key, step, [finish(steps[step], raw) for raw in draws])
-        for key, step, draws in records
-    ]
-
-
 def failed(work: Work, reason: str, recipe: Recipe) -> list[Record]:
+    """The records of a cell that could not be run at all."""
     return [
-        Record(key, recipe.keys[step], Failure(reason).draws())
-        for step, key in zip(work.steps, work.keys, strict=True)
+        Record(key, recipe.keys[step], [Outcome.failed(reason)])
+        for step, key in zip(work.steps, work.input_keys, strict=True)
     ]
 
 
 def _isolated(
-    function: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]
-) -> list[R | Failure]:
-    """Apply `function` to ever smaller parts until only the items that it raises on are left.
+    function: Callable[[Sequence[int]], Sequence[T]],
+    indices: Sequence[int],
+    batch: Sequence[Work],
+    on_error: OnError,
+) -> list[T | Outcome]:
+    """Apply `function` to ever smaller parts until only the cells that it raises on are left.
 
     This is also how a batch that runs out of GPU memory is tried again, smaller.
     """
     try:
-        return list(function(items))
+        return list(function(indices))
     except Exception as error:
-        if len(items) == 1:
-            return [Failure(_explain(error))]
-    half = len(items) // 2
-    return _isolated(function, items[:half]) + _isolated(function, items[half:])
-
-
-def _explain(error: Exception) -> str:
-    message = " ".join(str(error).split())
-    return message if isinstance(error, PmgError) else f"{type(error).__name__}: {message}"
+        if len(indices) == 1:
+            on_error(batch[indices[0]].name, error)
+            return [Outcome.failed(error)]
+    half = len(indices) // 2
+    first = _isolated(function, indices[:half], batch, on_error)
+    return first + _isolated(function, indices[half:], batch, on_error)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pmg_dask.measures.builtin import DIAGRAM
 from pmg_dask.measures.settings import Sensitivity
 from pmg_dask.plan.cells import Plan
 
@@ -26,14 +25,7 @@ def variants_of(plan: Plan) -> dict[tuple[str, float], Plan]:
     asked = usual if settings.sensitivity is True else settings.sensitivity
     plans = {}
     for setting, values in asked:
-        moved = [
-            name
-            for step in recipe.steps.values()
-            for name in recipe.names[step.name]
-            if setting in step.parameters
-            or (setting == "sample_size" and not step.whole)
-            or (name in DIAGRAM.measures and setting == ("fine_tau" if "fine" in name else "tau"))
-        ]
+        moved = recipe.moved_by(setting)
         current = size if setting == "sample_size" else getattr(settings, setting)
         for value in sorted({*values, current}) if values and moved else ():
             change = {} if value == current else {setting: value}

@@ -11,7 +11,7 @@ import pandas as pd
 from pmg_dask.analysis.correlation import CONTROLS, short_names
 from pmg_dask.analysis.sensitivity import sensitivity_table
 from pmg_dask.report.findings import HEADLINES
-from pmg_dask.report.view import CURVES, Study
+from pmg_dask.report.view import CURVES, ResultsView
 
 Spec: TypeAlias = dict[str, Any]
 
@@ -62,19 +62,19 @@ def _panels(frame: pd.DataFrame, by: str, columns: int, panel: Spec, **more: Any
     return {"data": _data(frame), **facet, "spec": panel, **more}
 
 
-def bars(study: Study, partial: bool = False) -> Spec | None:
+def bars(view: ResultsView, partial: bool = False) -> Spec | None:
     """The paper's chart: a cluster of bars per measure, a bar per model, a panel per dataset."""
     r, low, high = "pearson_r", "ci_low", "ci_high"
     if partial:
         r, low, high = "partial_r", "partial_ci_low", "partial_ci_high"
-    table = study.correlations
+    table = view.correlations
     table = table[table["final"] & table[r].notna()]
     if table.empty:
         return None
-    places = table[[a for a in study.axes if a not in ("dataset", *CURVES)]].to_dict("records")
+    places = table[[a for a in view.axes if a not in ("dataset", *CURVES)]].to_dict("records")
     table = table.assign(bar=short_names(places), dataset=table.get("dataset", ""))
     order = [
-        name for name in dict.fromkeys([*HEADLINES, *study.measures]) if name in {*table["measure"]}
+        name for name in dict.fromkeys([*HEADLINES, *view.measures]) if name in {*table["measure"]}
     ]
     title = "Partial r with accuracy" if partial else "Pearson r with accuracy"
     where = {
@@ -122,12 +122,12 @@ def scatter(measure: str) -> Spec:
     }
 
 
-def scatters(study: Study, measure: str) -> Spec:
+def scatters(view: ResultsView, measure: str) -> Spec:
     """`scatter`, with a panel for each model."""
-    names = set(study.correlations.query("final")["group"])
+    names = set(view.correlations.query("final")["group"])
     frames = [
-        study.classes(i)[["class", "compared", "accuracy", measure]].assign(group=name)
-        for i, name in enumerate(study.names)
+        view.classes(i)[["class", "compared", "accuracy", measure]].assign(group=name)
+        for i, name in enumerate(view.names)
         if name in names
     ]
     resolve = {"scale": {"x": "independent"}}
@@ -172,14 +172,14 @@ def _headlines(table: pd.DataFrame) -> pd.DataFrame:
     return table if main.empty else main
 
 
-def curves(study: Study, axis: str, of_r: bool) -> Spec | None:
+def curves(view: ResultsView, axis: str, of_r: bool) -> Spec | None:
     """Along layers or epochs: the correlation, or the measure's mean over the classes."""
-    if (table := study.curves(axis)).empty:
+    if (table := view.curves(axis)).empty:
         return None
     table = _headlines(table)[["line", "at", "measure", "mean", "pearson_r", "ci_low", "ci_high"]]
     if (table := table.dropna(subset="pearson_r" if of_r else "mean")).empty:
         return None
-    steps = [*(str(value) for value in study.dataset[axis].values if value != ""), "final"]
+    steps = [*(str(value) for value in view.dataset[axis].values if value != ""), "final"]
     x = _field("at", "ordinal", title=axis, sort=steps, axis={"labelOverlap": True})
     y = (
         _r("pearson_r")
@@ -190,11 +190,11 @@ def curves(study: Study, axis: str, of_r: bool) -> Spec | None:
     return _panels(table, "measure", 4, _lines(table, x, "line", y, of_r), resolve=resolve)
 
 
-def sensitivity(study: Study) -> Spec | None:
-    if "sensitivity" not in study.dataset.attrs:
+def sensitivity(view: ResultsView) -> Spec | None:
+    if "sensitivity" not in view.dataset.attrs:
         return None
-    table = study.named(sensitivity_table(study.dataset)).dropna(subset="pearson_r")
-    table = _headlines(table[table["group"].isin(study.correlations.query("final")["group"])])
+    table = view.named(sensitivity_table(view.dataset)).dropna(subset="pearson_r")
+    table = _headlines(table[table["group"].isin(view.correlations.query("final")["group"])])
     if table.empty:
         return None
     table = table.assign(panel=table["measure"] + " by " + table["setting"])
@@ -203,11 +203,11 @@ def sensitivity(study: Study) -> Spec | None:
     return _panels(table, "panel", 4, panel, resolve={"scale": {"x": "independent"}})
 
 
-def overviews(study: Study) -> dict[str, Spec]:
+def overviews(view: ResultsView) -> dict[str, Spec]:
     """The figures that cover all the models at once, where the study has them."""
-    specs = {"correlations": bars(study), "partial_correlations": bars(study, partial=True)}
+    specs = {"correlations": bars(view), "partial_correlations": bars(view, partial=True)}
     for axis in CURVES:
-        specs[f"correlation_by_{axis}"] = curves(study, axis, of_r=True)
-        specs[f"mean_by_{axis}"] = curves(study, axis, of_r=False)
-    specs["sensitivity"] = sensitivity(study)
+        specs[f"correlation_by_{axis}"] = curves(view, axis, of_r=True)
+        specs[f"mean_by_{axis}"] = curves(view, axis, of_r=False)
+    specs["sensitivity"] = sensitivity(view)
     return {name: spec for name, spec in specs.items() if spec}

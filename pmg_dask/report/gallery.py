@@ -10,28 +10,77 @@ import xarray as xr
 
 from pmg_dask._base.validation import unknown
 from pmg_dask.report import charts
-from pmg_dask.report.view import Study
+from pmg_dask.report.view import ResultsView
 
 if TYPE_CHECKING:
     import altair
 
 
 def _specs(dataset: xr.Dataset) -> dict[str, charts.Spec]:
-    study = Study(dataset)
-    related = dict.fromkeys(study.correlations.query("final").dropna(subset="pearson_r")["measure"])
-    specs = charts.overviews(study) | {f"scatter_{m}": charts.scatters(study, m) for m in related}
+    view = ResultsView(dataset)
+    related = dict.fromkeys(view.correlations.query("final").dropna(subset="pearson_r")["measure"])
+    specs = charts.overviews(view) | {f"scatter_{m}": charts.scatters(view, m) for m in related}
     return {name: spec | {"config": charts.CONFIG} for name, spec in specs.items()}
 
 
 def figures(dataset: xr.Dataset) -> dict[str, altair.TopLevelMixin]:
-    """The figures by name, as Altair charts: notebooks show them, and `.save("x.pdf")` works."""
+    """Draw the report's figures, for a notebook or a paper.
+
+    Parameters
+    ----------
+    dataset : xarray.Dataset
+        Results from `analyze`, `sweep` or `open_results`.
+
+    Returns
+    -------
+    dict of str to altair.Chart
+        A notebook shows each, and its ``save("x.pdf")`` writes it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> results = pmg.analyze(x, labels, predictions, measures="tle")
+    >>> list(pmg.figures(results))
+    ['correlations', 'scatter_tle']
+    """
     import altair
 
     return {name: altair.Chart.from_dict(spec) for name, spec in _specs(dataset).items()}
 
 
 def save_figures(dataset: xr.Dataset, folder: str | os.PathLike[str], format: str = "pdf") -> None:
-    """Write each figure into `folder`, as pdf, svg or png."""
+    """Write each of the report's figures to a file.
+
+    Parameters
+    ----------
+    dataset : xarray.Dataset
+        Results from `analyze`, `sweep` or `open_results`.
+    folder : path
+        It is made if need be.
+    format : {'pdf', 'svg', 'png'}, default 'pdf'
+        The format of the files.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> results = pmg.analyze(x, labels, predictions, measures="tle")
+    >>> pmg.save_figures(results, "figures", "svg")
+    >>> import os
+    >>> sorted(os.listdir("figures"))
+    ['correlations.svg', 'scatter_tle.svg']
+    """
     import vl_convert
 
     writers = {

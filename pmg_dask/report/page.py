@@ -21,8 +21,9 @@ from pmg_dask.measures.builtin import BASELINES
 from pmg_dask.report import charts, terminal
 from pmg_dask.report.findings import HEADLINES, findings
 from pmg_dask.report.html import render
-from pmg_dask.report.view import Study
-from pmg_dask.results.folder import Results
+from pmg_dask.report.view import ResultsView
+from pmg_dask.results.diagrams import diagrams_table
+from pmg_dask.results.folder import ResultsFolder
 
 _BARS = 1_500_000  # in the whole page, at 4 bytes each
 _LEAST_BARS = 10
@@ -30,23 +31,50 @@ _STEPS = 65535  # a length is kept in this many steps of its class's diameter
 
 
 def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Write a self-contained page. It has diagrams if given the folder, and not a Dataset."""
-    folder = None if isinstance(results, xr.Dataset) else Results(results)
-    study = Study(folder.dataset() if folder else results)  # type: ignore[arg-type]
-    dataset, table = study.dataset, study.correlations
+    """Write the report, one HTML file that works offline.
+
+    Parameters
+    ----------
+    results : path, URL or xarray.Dataset
+        A sweep's folder, or a Dataset of results. Only a folder has the persistence diagrams.
+    path : path
+        The file to write.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> results = pmg.analyze(x, labels, predictions, measures="tle")
+    >>> pmg.write_report(results, "report.html")
+    >>> from pathlib import Path
+    >>> "Class geometry and accuracy" in Path("report.html").read_text("utf-8")
+    True
+    """
+    folder = None if isinstance(results, xr.Dataset) else ResultsFolder(results)
+    view = ResultsView(folder.dataset() if folder else results)  # type: ignore[arg-type]
+    dataset, table = view.dataset, view.correlations
     final = table[table["final"]]
     settings = json.loads(dataset.attrs["settings"])
-    overviews = charts.overviews(study)
+    overviews = charts.overviews(view)
     longest = max(_LEAST_BARS, _BARS // int((dataset["n_samples"] > 0).sum()))
-    diagrams = _diagrams(study, folder.diagrams(longest)) if folder else None
-    order = [m for m in dict.fromkeys([*HEADLINES, *study.measures]) if m in study.measures]
+    diagrams = _diagrams(view, diagrams_table(folder, longest)) if folder else None
+    order = [m for m in dict.fromkeys([*HEADLINES, *view.measures]) if m in view.measures]
     data = {
         "config": charts.CONFIG,
         "overviews": overviews,
         "scatters": [[name, charts.scatter(name)] for name in order],
         "meanings": {name: dataset[name].attrs.get("long_name", name) for name in order},
-        "groups": [_group(study, i, rows) for i, rows in table.groupby(study.number(table))],
-        "start": study.number(final)[0],
+        "groups": [
+            _group(view, i, rows) for i, rows in table.groupby(np.array(view.number(table)))
+        ],
+        "start": view.number(final)[0],
         "diagram": charts.diagram(),
         "diagrams": diagrams,
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
@@ -64,10 +92,10 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
         ),
         overviews=overviews,
         baselines=_baselines(final),
-        groups=study.names,
+        groups=view.names,
         longest=longest if diagrams else 0,
-        left_out=study.left_out(),
-        settings=settings | {"measures": ", ".join(study.measures)},
+        left_out=view.left_out(),
+        settings=settings | {"measures": ", ".join(view.measures)},
         about={key: json.loads(dataset.attrs[key]) for key in ("versions", "devices", "inputs")},
         data=data,
         vega=_vega(),
@@ -102,8 +130,8 @@ def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
     return {str(name): shorten(values) for name, values in frame.items()}
 
 
-def _group(study: Study, number: Any, correlations: pd.DataFrame) -> dict[str, Any]:
-    return {"classes": _columns(study.classes(number)), "correlations": _columns(correlations)}
+def _group(view: ResultsView, number: Any, correlations: pd.DataFrame) -> dict[str, Any]:
+    return {"classes": _columns(view.classes(number)), "correlations": _columns(correlations)}
 
 
 def _baselines(final: pd.DataFrame) -> dict[str, list[str]]:
@@ -120,11 +148,11 @@ def _baselines(final: pd.DataFrame) -> dict[str, list[str]]:
     return {"": list(dict.fromkeys(final["group"]))} | {name: by_measure[name] for name in shown}
 
 
-def _diagrams(study: Study, bars: pd.DataFrame) -> dict[str, Any] | None:
+def _diagrams(view: ResultsView, bars: pd.DataFrame) -> dict[str, Any] | None:
     """Every cell's bars in one array, and for each cell its group, class, seed and extent."""
     if bars.empty:
         return None
-    codes = np.column_stack([bars[axis].cat.codes for axis in (*study.axes, "seed", "label")])
+    codes = np.column_stack([bars[axis].cat.codes for axis in (*view.axes, "seed", "label")])
     starts = np.flatnonzero(np.r_[True, (codes[1:] != codes[:-1]).any(axis=1)])
     cells = bars.iloc[starts]
     steps = np.rint(bars[["birth", "death"]].to_numpy() / bars[["diameter"]].to_numpy() * _STEPS)
@@ -132,7 +160,7 @@ def _diagrams(study: Study, bars: pd.DataFrame) -> dict[str, Any] | None:
         "steps": base64.b64encode(steps.astype("<u2").tobytes()).decode(),
         "per_diameter": _STEPS,
         "ends": [*starts[1:].tolist(), len(bars)],
-        "group": study.number(cells),
+        "group": view.number(cells),
         "labels": [str(label) for label in bars["label"].cat.categories],
         "label": cells["label"].cat.codes.tolist(),
         "seed": [str(seed) for seed in cells["seed"]],

@@ -32,7 +32,30 @@ _MOST_ROWS = 20
 
 @mpl.rc_context(STYLE)
 def diagrams(result: Result) -> Figure:
-    """A panel per dimension, with the data's and the model's diagrams overlaid."""
+    """Draw the data's and the model's persistence diagrams over each other.
+
+    Parameters
+    ----------
+    result : Result
+        What `pmg_dask.parallax.check` returned.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A panel for each dimension.
+
+    Examples
+    --------
+    >>> from pmg_dask.report.parallax import diagrams
+    >>> import numpy as np
+    >>> from pmg_dask.parallax import check
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> def ring(points):
+    ...     return np.linalg.norm(points, axis=1) >= 0.8
+    >>> len(diagrams(check(x, ring)).axes)
+    3
+    """
     shown: list[tuple[Diagram, str, dict[str, Any]]] = [
         (result.rips, "data (Rips)", {"marker": "o", "facecolors": "none", "edgecolors": _DATA}),
         (result.parallax, "model (parallax)", {"marker": "x", "color": _MODEL, "s": 20}),
@@ -79,6 +102,25 @@ def _frame(axes: Axes, result: Result, end: float) -> None:
 
 @mpl.rc_context(STYLE)
 def to_svg(figure: Figure) -> str:
+    """Turn a figure into SVG that a page or a notebook can hold, with its text kept as text.
+
+    Parameters
+    ----------
+    figure : matplotlib.figure.Figure
+        Such as that of `diagrams`.
+
+    Returns
+    -------
+    str
+        One ``svg`` element.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pmg_dask.report.parallax import to_svg
+    >>> to_svg(Figure()).startswith("<svg")
+    True
+    """
     text = io.StringIO()
     anonymous = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(text, format="svg", metadata=anonymous, bbox_inches="tight")
@@ -91,7 +133,37 @@ def write_report(
     subject: str = "",
     stability: Stability | None = None,
 ) -> None:
-    """Write a self-contained page. `subject` says which data and model it is about."""
+    """Write the result of a check as one HTML file that works offline.
+
+    Parameters
+    ----------
+    result : Result
+        What `pmg_dask.parallax.check` returned.
+    path : path
+        The file to write.
+    subject : str, optional
+        Which data and which model it is about.
+    stability : Stability, optional
+        What `pmg_dask.parallax.stability` returned.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from pmg_dask.report.parallax import write_report
+    >>> import numpy as np
+    >>> from pmg_dask.parallax import check
+    >>> angles = np.arange(60) * 2 * np.pi / 60
+    >>> x = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> def ring(points):
+    ...     return np.linalg.norm(points, axis=1) >= 0.8
+    >>> write_report(check(x, ring), "parallax.html")
+    >>> "The model keeps" in Path("parallax.html").read_text("utf-8")
+    True
+    """
     voids = sorted(result.voids, key=lambda v: (v.rips_death - v.parallax_death, -v.rips_death))
     html = render(
         "parallax.html",

@@ -12,8 +12,8 @@ import xarray as xr
 from pmg_dask._base.axes import AXES, describe
 from pmg_dask.analysis.correlation import short_names
 from pmg_dask.analysis.tables import correlations_table
-from pmg_dask.plan.cost import Backlog
-from pmg_dask.results.table import STATUSES, Table
+from pmg_dask.plan.cost import Demand
+from pmg_dask.results.tally import STATUSES, Tally
 
 _LISTED = 10
 
@@ -84,24 +84,24 @@ def status(dataset: xr.Dataset) -> str:
     by_run = xr.Dataset({s: (dataset["status"] == s).sum("label") for s in STATUSES}).to_dataframe()
     table = by_run[by_run.sum(axis=1) > 0].reset_index().to_string(index=False)
     listed = problems(dataset, "failed") + problems(dataset, "undefined")
-    return "\n".join([counts(dataset), "", table, *([""] if listed else []), *listed])
+    traceback = dataset.attrs.get("traceback", "").strip()
+    return "\n\n".join(filter(None, [counts(dataset), table, "\n".join(listed), traceback]))
 
 
-def plan(table: Table, backlog: Backlog, where: str) -> str:
+def plan(tally: Tally, demand: Demand, where: str) -> str:
     """What a sweep would do."""
-    cells = Counter(cell.run for cell in table.cells)
-    to_do = Counter(work.cell.run for work in backlog.works)
+    works = tally.missing()
+    cells = Counter(cell.run for cell in tally.cells)
+    to_do = Counter(work.cell.run for work in works)
     rows = [
         run.axes
         | {"cells": cells[i], "to do": to_do[i], "largest": f"{max(run.sizes)} × {run.width}"}
-        for i, run in enumerate(table.runs)
+        for i, run in enumerate(tally.runs)
     ]
     lines = [pd.DataFrame(rows).fillna("").to_string(index=False), ""]
-    lines.append(f"{len(backlog.works):,} of {len(table.cells):,} cells to compute on {where}.")
-    if backlog.works:
-        duration = timedelta(seconds=max(1, round(backlog.demand.seconds)))
-        lines.append(
-            f"Memory: about {backlog.demand.worker_bytes / 2**30:.1f} GiB for the largest task."
-        )
+    lines.append(f"{len(works):,} of {len(tally.cells):,} cells to compute on {where}.")
+    if demand.tasks:
+        duration = timedelta(seconds=max(1, round(demand.seconds)))
+        lines.append(f"Memory: about {demand.worker_bytes / 2**30:.1f} GiB for the largest task.")
         lines.append(f"Time: roughly {duration} on one CPU core, shared among the workers.")
     return "\n".join(lines)

@@ -17,7 +17,7 @@ from pmg_dask.analysis.tables import correlations_table
 CURVES = ("layer", "epoch")
 
 
-class Study:
+class ResultsView:
     def __init__(self, dataset: xr.Dataset) -> None:
         selected = [axis for axis in AXES if axis in dataset.coords and axis not in dataset.dims]
         self.dataset = dataset = dataset.expand_dims(selected)

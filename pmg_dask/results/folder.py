@@ -7,69 +7,34 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import filelock
 import msgpack
-import numpy as np
-import pandas as pd
 import xarray as xr
 import xxhash
 
 from pmg_dask._base.axes import ABOUT_CELLS
 from pmg_dask._base.files import Folder, Location
 from pmg_dask.errors import StoreError
-from pmg_dask.measures.builtin import DIAGRAM, bars_of
-from pmg_dask.measures.recipe import Recipe
-from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import Raw, Step
+from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.tasks import Record
-from pmg_dask.results.table import Table, coordinates, positions
-from pmg_dask.store.runs import Run
+from pmg_dask.results import format1, saved_plan
+from pmg_dask.results.dataset import to_dataset
+from pmg_dask.results.tally import Tally, positions
 
-FORMAT = 1
 _PLAN = "pmg.json"
 _PACKS = "cells"
 _MARKERS = (".zgroup", ".zmetadata")  # without them, the folder is no Zarr group
 
 
-def _encode(plan: Plan) -> bytes:
-    """Enough to find the plan's records again, even without the code of the user's own measures."""
-    recipe = plan.recipe
-    own = [
-        {name: getattr(step, name) for name in ("name", "version", "measures", "whole")}
-        | {"run_keys": plan.run_keys[step.name] if step.run_key else None}
-        for step in recipe.own
-        if step.name in recipe.steps
-    ]
-    content = {
-        "format": FORMAT,
-        "settings": recipe.settings.model_dump(),
-        "steps": list(recipe.keys.values()),
-        "own": own,
-        "classes": plan.classes,
-        "runs": [vars(run) for run in plan.runs],
-    }
-    return json.dumps(content).encode()
+class ResultsFolder:
+    """The folder of one sweep. Only the driver writes to it."""
 
-
-def _decode(content: dict[str, Any]) -> Plan:
-    runs = [Run(**run) for run in content["runs"]]
-    places = [run.axes for run in runs]
-
-    def stand_in(run_keys: list[str] | None, **fields: Any) -> Step:
-        lookup = run_keys and (lambda axes: run_keys[places.index(axes)])
-        return Step(**fields, run_key=lookup or None)
-
-    own = [stand_in(**fields) for fields in content["own"]]
-    return Plan(runs, Recipe(Settings.parse(content["settings"]), own), content["classes"])
-
-
-class Results:
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
         self.url = self.folder.url
@@ -88,8 +53,8 @@ class Results:
         lock = filelock.FileLock(Path(self.url, ".lock"), blocking=False)
         try:
             lock.acquire()
-        except filelock.Timeout:
-            raise StoreError(f"another sweep is writing to {self.url}: wait for it") from None
+        except filelock.Timeout as error:
+            raise StoreError(f"another sweep is writing to {self.url}: wait for it") from error
         try:
             yield
         finally:
@@ -102,7 +67,7 @@ class Results:
         self.folder.write(_PLAN, _encode(plan))
 
     def save(self, records: Sequence[Record], device: str) -> None:
-        data = msgpack.packb({"device": device, "records": records})
+        data = msgpack.packb({"format": saved_plan.FORMAT, "device": device, "records": records})
         # Reading in the order of writing brings a run's classes together, which saves memory.
         self.folder.write(f"{_PACKS}/{time.time_ns():020}{_ending(data)}", data)
 
@@ -123,52 +88,33 @@ class Results:
             return None
         return None if dataset.status.isin(["failed", "pending"]).any() else dataset
 
-    def tables(self, plans: Sequence[Plan]) -> list[Table]:
-        tables = [Table(plan) for plan in plans]
-        for records, device in self._packs():
-            for table in tables:
-                table.add(records, device)
-        return tables
+    def load(self, tallies: Sequence[Tally]) -> None:
+        """Give the tallies every saved record."""
+        step_keys = {key for tally in tallies for key in tally.plan.recipe.keys.values()}
+        for records, device in self._packs(step_keys):
+            for tally in tallies:
+                tally.add(records, device)
 
     def dataset(self) -> xr.Dataset:
-        plan = self.plan()
-        published = self._published()
-        return self.tables([plan])[0].dataset() if published is None else published
+        """The published Dataset, or while there is none, what the records hold so far."""
+        content = self._required_plan()
+        if (published := self._published()) is not None:
+            return published
+        tally = Tally(saved_plan.decode(content))
+        self.load([tally])
+        return to_dataset(tally)
 
-    def raws(self, plan: Plan, step: Step) -> Iterator[tuple[int, list[Raw]]]:
+    def plan(self) -> Plan:
+        """The plan of the latest sweep."""
+        return saved_plan.decode(self._required_plan())
+
+    def outcomes(self, plan: Plan, step: str) -> Iterator[tuple[int, list[Outcome]]]:
         """What a step saved for each cell, by position in `plan.cells`, in any order."""
-        wanted = positions(plan.keys(step))
-        for records, _ in self._packs():
-            for key, step_key, draws in records:
-                if step_key == plan.recipe.keys[step.name] and all(
-                    "failed" not in x for x in draws
-                ):
-                    yield from ((row, draws) for row in wanted.pop(key, ()))
-
-    def diagrams(self, longest: int | None = None) -> pd.DataFrame:
-        """Every bar, or the `longest` of each cell's first draw."""
-        plan = self.plan()
-        found = self.raws(plan, DIAGRAM) if DIAGRAM.name in plan.recipe.steps else ()
-        entries = [
-            (row, number, bars_of(raw)[:longest].copy(), raw["diameter"])
-            for row, draws in found
-            for number, raw in enumerate(draws[: 1 if longest else None])
-            if "bars" in raw
-        ]
-        entries.sort(key=lambda entry: entry[:2])
-        rows, numbers, bars, diameters = zip(*entries, strict=True) if entries else [()] * 4
-        counts = np.array([len(each) for each in bars], int)
-        of_bar = np.repeat(np.array(rows, int), counts)
-        births, deaths = np.concatenate([np.empty((0, 2)), *bars]).T
-        axes = {
-            axis: pd.Categorical.from_codes(at[of_bar], values)
-            for axis, (values, at) in coordinates(plan).items()
-        }
-        return pd.DataFrame(
-            axes
-            | {"draw": np.repeat(numbers, counts), "birth": births, "death": deaths}
-            | {"diameter": np.repeat(diameters, counts)}
-        )
+        wanted = positions(plan.input_keys(plan.recipe.steps[step]))
+        for records, _ in self._packs({plan.recipe.keys[step]}):
+            for input_key, _, draws in records:
+                if all(draw.status != "failed" for draw in draws):
+                    yield from ((row, draws) for row in wanted.pop(input_key, ()))
 
     def _stored_plan(self) -> dict[str, Any] | None:
         if (data := self.folder.read(_PLAN)) is None:
@@ -177,14 +123,14 @@ class Results:
             plan: dict[str, Any] = json.loads(data)
         except ValueError:
             return {}  # a sweep writes it anew
-        if plan.get("format", 0) > FORMAT:
+        if plan.get("format", 0) > saved_plan.FORMAT:
             raise StoreError(f"{self.url} has format {plan['format']}: upgrade pmg-dask to use it")
         return plan
 
-    def plan(self) -> Plan:
+    def _required_plan(self) -> dict[str, Any]:
         if not (content := self._stored_plan()):
             raise StoreError(f"there are no results at {self.url}: `pmg run` makes them")
-        return _decode(content)
+        return format1.upgrade_plan(content) if content["format"] == 1 else content
 
     def _published(self) -> xr.Dataset | None:
         if self.folder.read(_MARKERS[-1]) is None:
@@ -195,13 +141,27 @@ class Results:
         texts = {n: x.astype(object) for n, x in dataset.variables.items() if x.dtype.kind == "T"}
         return dataset.assign(texts)[[name for name in order if name in dataset]].drop_encoding()
 
-    def _packs(self) -> Iterator[tuple[list[Record], str]]:
-        """A file's name ends in its digest. The cells of a damaged one are done again."""
+    def _packs(self, step_keys: Container[str]) -> Iterator[tuple[list[Record], str]]:
+        """The records of these steps, file by file, with the device that computed them.
+
+        A file's name ends in its digest. A damaged file is passed over, so its cells are redone.
+        """
         for name in self.folder.names(_PACKS):
             data = self.folder.read(f"{_PACKS}/{name}") if name.endswith(".msgpack") else None
-            if data and name.endswith(_ending(data)):
-                pack = msgpack.unpackb(data)
-                yield pack["records"], pack["device"]
+            if not data or not name.endswith(_ending(data)):
+                continue
+            pack = msgpack.unpackb(data)
+            decode: Any = Outcome._make if "format" in pack else format1.upgrade_outcome
+            records = [
+                Record(input_key, step_key, list(map(decode, draws)))
+                for input_key, step_key, draws in pack["records"]
+                if step_key in step_keys
+            ]
+            yield records, pack["device"]
+
+
+def _encode(plan: Plan) -> bytes:
+    return json.dumps(saved_plan.encode(plan)).encode()
 
 
 def _ending(data: bytes) -> str:
@@ -209,10 +169,28 @@ def _ending(data: bytes) -> str:
 
 
 def open_results(out: Location) -> xr.Dataset:
-    """The Dataset of a sweep, in memory. While the sweep is unfinished, some cells are pending."""
-    return Results(out).dataset()
+    """Read the results of a sweep, finished or not.
 
+    Parameters
+    ----------
+    out : path or URL
+        The folder that `sweep` or ``pmg run`` wrote to.
 
-def open_diagrams(out: Location) -> pd.DataFrame:
-    """A sweep's H1 bars, one row each: the cell's axes, draw, birth, death and diameter."""
-    return Results(out).diagrams()
+    Returns
+    -------
+    xarray.Dataset
+        What `sweep` returns, in memory. Cells that are not computed yet have the status "pending".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> rng = np.random.default_rng(0)
+    >>> x, labels = rng.normal(size=(300, 16)), np.arange(300) % 6
+    >>> predictions = np.where(rng.random(300) < labels / 10, 0, labels)
+    >>> _ = pmg.add_run("store.zarr", x, labels, predictions)
+    >>> _ = pmg.sweep("store.zarr", "results", measures="holes", progress=False)
+    >>> set(pmg.open_results("results").status.values.flat)
+    {'done'}
+    """
+    return ResultsFolder(out).dataset()

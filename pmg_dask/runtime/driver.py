@@ -8,12 +8,13 @@ does not grow with the sweep.
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 import pickle
 import threading
 import uuid
 from collections import Counter, deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from distributed import Future, KilledWorker
 from pmg_dask.errors import ClusterError
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.plan import tasks
-from pmg_dask.plan.cost import Backlog, input_bytes, peak_bytes, seconds
+from pmg_dask.plan.cost import Demand, input_bytes, peak_bytes
 from pmg_dask.plan.tasks import Record, Work
 from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.workers import Pools, Worker
@@ -37,23 +38,32 @@ _DEATHS_ALONE = 2
 _TICK = 0.1
 
 
+def _log(cell: str, error: Exception) -> None:
+    """Dask keeps this logger's lines, for the worker's page of the dashboard and its job's log."""
+    logging.getLogger("distributed.worker").error("%s failed", cell, exc_info=error)
+
+
 def _geometry(clouds: list[Any], batch: list[Work], recipe: Recipe, gpu: bool) -> bytes:
     """Records travel as bytes, which Dask would otherwise size up and serialise piece by piece."""
-    return pickle.dumps(tasks.geometry(clouds, batch, recipe, gpu))
+    return pickle.dumps(tasks.geometry(clouds, batch, recipe, gpu, _log))
 
 
 def _ripser(records: bytes, recipe: Recipe) -> bytes:
-    return pickle.dumps(tasks.ripser(pickle.loads(records), recipe))
+    return pickle.dumps(tasks.ripser(pickle.loads(records), recipe, _log))
 
 
 @dataclass
 class Batch:
+    """Cells that travel together."""
+
     works: list[Work]
     deaths: int = 0  # of workers, while this was a single cell
 
 
 @dataclass
 class Flight:
+    """A batch whose tasks have been submitted."""
+
     batch: Batch
     worker: Worker
     ripser_workers: list[str]
@@ -63,11 +73,14 @@ class Flight:
 
 
 class Driver:
-    def __init__(self, cluster: Cluster, backlog: Backlog, recipe: Recipe) -> None:
-        self._client, self._store, self._recipe = cluster.client, backlog.store, recipe
-        self._pools = Pools(cluster, backlog.demand)
-        self._fresh = deque(backlog.works)
-        self._seconds_left = backlog.demand.seconds
+    """Runs the cells that a sweep lacks on a cluster."""
+
+    def __init__(self, cluster: Cluster, store: str, works: Sequence[Work], recipe: Recipe) -> None:
+        self._client, self._store, self._recipe = cluster.client, store, recipe
+        demand = Demand.of(store, works)
+        self._pools = Pools(cluster, demand)
+        self._fresh = deque(works)
+        self._seconds_left = demand.seconds
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
         self._wake = threading.Event()
@@ -123,11 +136,11 @@ class Driver:
         bytes_left = min(_BATCH_BYTES, worker.memory / (16 * worker.threads))
         works: list[Work] = []
         while self._fresh and (
-            not works or (seconds(self._fresh[0]) <= time_left and bytes_left > 0)
+            not works or (self._fresh[0].cost.seconds <= time_left and bytes_left > 0)
         ):
             works.append(work := self._fresh.popleft())
-            time_left -= seconds(work)
-            self._seconds_left -= seconds(work)
+            time_left -= work.cost.seconds
+            self._seconds_left -= work.cost.seconds
             bytes_left -= input_bytes(work)
         return Batch(works)
 
@@ -135,7 +148,7 @@ class Driver:
         token = uuid.uuid4().hex
         works, here = batch.works, [worker.address]
         # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
-        read = partial(tasks.read, self._store, works)
+        read = partial(tasks.read, self._store, works, _log)
         measure = partial(_geometry, batch=works, recipe=self._recipe, gpu=worker.gpu)
         submit = partial(self._client.submit, priority=-next(self._numbers))  # first in, first out
         clouds = submit(read, key=f"read-{token}", workers=here)
@@ -165,7 +178,7 @@ class Driver:
             except TimeoutError:
                 pass  # the result went down with its worker
             except Exception as error:
-                raise ClusterError(f"the cluster failed a task: {error!r}") from None
+                raise ClusterError(f"the cluster failed a task: {error!r}") from error
         live = self._pools.workers
         if flight.worker.address not in live or not any(map(live.get, flight.ripser_workers)):
             return self._retry(flight.batch)

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from distributed import Future, KilledWorker, Status, get_worker
 
-from pmg_dask.errors import PmgError
+from pmg_dask.errors import explain
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.workers import Pools, Worker
@@ -31,7 +31,7 @@ _FRUITLESS_DEATHS = 3
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobEnd:
     job: int
     result: Any = None
     error: str | None = None
@@ -52,7 +52,7 @@ class Jobs:
         self._pools = Pools(cluster, demand)
         self._waiting = deque(range(len(jobs)))
         self._flights: dict[str, _Flight] = {}  # by worker
-        self._seats: dict[str, int] = {}
+        self._gpu_numbers: dict[str, int] = {}
         self._reports: dict[str, tuple[float, str]] = {}  # by task
         self._furthest: dict[int, float] = {}
         self._deaths = Counter[int]()
@@ -65,7 +65,7 @@ class Jobs:
             for flight in self._flights.values()
         }
 
-    def run(self) -> Generator[list[Outcome], None, None]:
+    def run(self) -> Generator[list[JobEnd], None, None]:
         """Yield, several times a second, the jobs that have ended."""
         self._client.subscribe_topic(self._topic, self._hear)
         try:
@@ -94,11 +94,13 @@ class Jobs:
     def _device(self, worker: Worker) -> str:
         if not self._shared_gpus:
             return "cuda:0" if worker.gpu else "cpu"  # dask-cuda lists a worker's own GPU first
-        self._seats = {a: seat for a, seat in self._seats.items() if a in self._pools.workers}
-        free = next(seat for seat in count() if seat not in self._seats.values())
-        return f"cuda:{self._seats.setdefault(worker.address, free) % self._shared_gpus}"
+        self._gpu_numbers = {
+            a: number for a, number in self._gpu_numbers.items() if a in self._pools.workers
+        }
+        free = next(number for number in count() if number not in self._gpu_numbers.values())
+        return f"cuda:{self._gpu_numbers.setdefault(worker.address, free) % self._shared_gpus}"
 
-    def _check(self, address: str) -> Outcome | None:
+    def _check(self, address: str) -> JobEnd | None:
         job, future = self._flights[address].job, self._flights[address].future
         if not future.done() and address in self._pools.workers:
             return None
@@ -106,19 +108,17 @@ class Jobs:
         reached, _ = self._reports.pop(str(future.key), (0, ""))
         if future.done():
             try:
-                return Outcome(job, future.result(timeout=10))
+                return JobEnd(job, future.result(timeout=10))
             except (KilledWorker, TimeoutError, InterruptedError):
                 pass
             except Exception as error:
-                return Outcome(
-                    job, error=str(error) if isinstance(error, PmgError) else repr(error)
-                )
+                return JobEnd(job, error=explain(error))
         # Wall times end many workers. Only deaths that bring a job no further count against it.
         if math.floor(reached) > self._furthest.get(job, 0):
             self._furthest[job], self._deaths[job] = math.floor(reached), 0
         self._deaths[job] += 1
         if self._deaths[job] >= _FRUITLESS_DEATHS:
-            return Outcome(job, error="its worker keeps dying, perhaps for lack of memory")
+            return JobEnd(job, error="its worker keeps dying, perhaps for lack of memory")
         self._waiting.appendleft(job)
         return None
 

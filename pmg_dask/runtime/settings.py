@@ -58,25 +58,36 @@ class Tls(Section):
 class Pool(Section):
     """`count` jobs or pods. Each runs a worker per core, or per GPU in a GPU pool."""
 
-    count: int = Field(default=1, ge=1)
-    cores: int = Field(default=4, ge=1)
-    memory: Memory = ByteSize(16 * 2**30)
+    count: int = Field(default=1, ge=1, description="Jobs or pods to keep running.")
+    cores: int = Field(
+        default=4, ge=1, description="The cores of each. In a CPU pool, each core runs a worker."
+    )
+    memory: Memory = Field(default=ByteSize(16 * 2**30), description="The memory of each.")
 
 
 class GpuPool(Pool):
-    gpus: int = Field(default=1, ge=1)
-    emulate: bool = False  # run the kernels on the pool's CPUs, to rehearse without a GPU
+    gpus: int = Field(
+        default=1,
+        ge=1,
+        description="In a GPU pool, the GPUs of each job or pod. Each GPU runs a worker.",
+    )
+    emulate: bool = Field(
+        default=False,
+        description="Run a GPU pool's kernels on its CPUs, to rehearse a configuration.",
+    )
 
 
 class SlurmJob(Pool):
-    partition: Word | None = None
-    account: Word | None = None
-    walltime: Walltime = "01:00:00"
-    directives: tuple[Line, ...] = ()
+    partition: Word | None = Field(default=None, description="The partition to submit to.")
+    account: Word | None = Field(default=None, description="The account to charge.")
+    walltime: Walltime = Field(default="01:00:00", description="The time limit of each job.")
+    directives: tuple[Line, ...] = Field(default=(), description="Further `#SBATCH` options.")
 
 
 class SlurmGpuJob(SlurmJob, GpuPool):
-    gpu_type: Word | None = None
+    gpu_type: Word | None = Field(
+        default=None, description="The type of GPU to ask for, such as `a100`."
+    )
 
 
 class SlurmDriverJob(SlurmJob):
@@ -86,12 +97,22 @@ class SlurmDriverJob(SlurmJob):
 
 
 class Slurm(Section):
-    cpu: SlurmJob | None = None
-    gpu: SlurmGpuJob | None = None
-    driver: SlurmDriverJob = SlurmDriverJob()
-    setup: tuple[str, ...] = ()
-    directory: Line = "pmg-slurm"
-    interface: Word | None = None
+    cpu: SlurmJob | None = Field(
+        default=None, description="The pool of CPU jobs. Without any pool there is one such job."
+    )
+    gpu: SlurmGpuJob | None = Field(default=None, description="The pool of GPU jobs.")
+    driver: SlurmDriverJob = Field(
+        default=SlurmDriverJob(),
+        description="The job of `--submit`. It has 1 core, 4G and 24 hours unless you set others.",
+    )
+    setup: tuple[str, ...] = Field(
+        default=(), description="Shell lines that begin every job. Jobs use the driver's Python."
+    )
+    directory: Line = Field(
+        default="pmg-slurm",
+        description="A folder for logs and keys, which the compute nodes must see.",
+    )
+    interface: Word | None = Field(default=None, description="The network to use, such as `ib0`.")
 
     def pools(self) -> dict[str, SlurmJob]:
         given = {"gpu": self.gpu, "cpu": self.cpu}
@@ -99,7 +120,9 @@ class Slurm(Section):
 
 
 class PodGroup(Pool):
-    node_selector: dict[str, str] = Field(default_factory=dict)
+    node_selector: dict[str, str] = Field(
+        default_factory=dict, description="Labels that a node must have to run these pods."
+    )
 
 
 class GpuPodGroup(PodGroup, GpuPool):
@@ -107,15 +130,27 @@ class GpuPodGroup(PodGroup, GpuPool):
 
 
 class Kubernetes(Section):
-    image: Line
-    name: KubernetesName = "pmg"
-    namespace: Namespace = "default"
-    cpu: PodGroup | None = None
-    gpu: GpuPodGroup | None = None
-    volumes: dict[str, str] = Field(default_factory=dict)  # mount path: claim
-    secrets: tuple[str, ...] = ()
-    service_account: str | None = None
-    wait: float = Field(default=3600, gt=0)
+    image: Line = Field(description="The image of every pod. It is required.")
+    name: KubernetesName = Field(
+        default="pmg",
+        description="The cluster's name: up to 32 lower-case letters, digits and hyphens.",
+    )
+    namespace: Namespace = Field(default="default", description="The namespace to create it in.")
+    cpu: PodGroup | None = Field(
+        default=None, description="The pool of CPU pods. Without any pool there is one such pod."
+    )
+    gpu: GpuPodGroup | None = Field(default=None, description="The pool of GPU pods.")
+    volumes: dict[str, str] = Field(
+        default_factory=dict,
+        description="Mount paths and their claims. Paths that pods need must lie under one.",
+    )
+    secrets: tuple[str, ...] = Field(
+        default=(),
+        description="Secrets to pass as environment variables, such as an object store's "
+        "credentials.",
+    )
+    service_account: str | None = Field(default=None, description="The pods' service account.")
+    wait: float = Field(default=3600, gt=0, description="Seconds to wait for pods.")
 
     def pools(self) -> dict[str, PodGroup]:
         given = {"gpu": self.gpu, "cpu": self.cpu}
@@ -123,16 +158,44 @@ class Kubernetes(Section):
 
 
 class ClusterSettings(Section):
-    """Where work runs. docs/clusters.md describes each field."""
+    """Where work runs."""
 
-    cluster: str | None = None
-    workers: int | None = Field(default=None, ge=1)
-    dashboard: Endpoint | None = None
-    wait: float = Field(default=120, gt=0)
-    needs_gpu: bool = False
-    tls: Tls | None = None
-    slurm: Slurm = Slurm()
-    kubernetes: Kubernetes | None = None
+    cluster: str | None = Field(
+        default=None,
+        description="`local`, `cuda`, `slurm`, `kubernetes`, a scheduler's address or a scheduler "
+        "file. If unset, this machine, with its GPUs if it has any.",
+    )
+    workers: int | None = Field(
+        default=None,
+        ge=1,
+        description="CPU workers to start, when the work runs on this machine. If unset, as many "
+        "as cores, memory and the work allow.",
+    )
+    dashboard: Endpoint | None = Field(
+        default=None,
+        description="The dashboard's host and port. If unset, `127.0.0.1:8787`. `0.0.0.0:8787` "
+        "opens it to the network, without a password.",
+    )
+    wait: float = Field(
+        default=120,
+        gt=0,
+        description="Seconds without a usable worker before giving up. SLURM waits as long as its "
+        "queue takes.",
+    )
+    needs_gpu: bool = Field(
+        default=False,
+        description="On a cluster of your own, wait for GPU workers instead of using the others.",
+    )
+    tls: Tls | None = Field(
+        default=None,
+        description="The `ca`, `cert` and `key` files with which to reach a scheduler of your own.",
+    )
+    slurm: Slurm = Field(
+        default=Slurm(), description='The jobs to submit with `cluster = "slurm"`.'
+    )
+    kubernetes: Kubernetes | None = Field(
+        default=None, description='The pods to start with `cluster = "kubernetes"`.'
+    )
 
     @classmethod
     def load(cls, file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Self:
@@ -150,9 +213,9 @@ def _read(file: Path) -> dict[str, Any]:
     parse = json.loads if file.suffix == ".json" else tomllib.loads
     try:
         return dict(parse(file.read_text(encoding="utf-8-sig")))
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text: save it with that encoding") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: not UTF-8 text: save it with that encoding") from error
     except (ValueError, TypeError) as error:
-        raise InputError(f"{file}: not a valid settings file: {error}") from None
+        raise InputError(f"{file}: not a valid settings file: {error}") from error
     except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
+        raise InputError(f"{file}: {error.strerror}") from error

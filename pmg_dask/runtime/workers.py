@@ -26,6 +26,8 @@ _SETTLE_SECONDS = 10
 
 @dataclass(frozen=True)
 class Worker:
+    """What a worker reported of itself."""
+
     address: str
     threads: int
     memory: float  # of the device that runs its kernels
@@ -34,13 +36,13 @@ class Worker:
     device: str
 
 
-def inspect_worker(store: str, landmark: str) -> Worker:
+def inspect_worker(store: str, probe_file: str) -> Worker:
     """Runs on each new worker."""
     worker = get_worker()
     plugins = [type(plugin).__module__ for plugin in worker.plugins.values()]
     resources = worker.state.total_resources
     gpu = "GPU" in resources or any(module.startswith("dask_cuda") for module in plugins)
-    if Folder(store).read(landmark) is None:
+    if Folder(store).read(probe_file) is None:
         raise ClusterError(
             f"the worker at {worker.address} cannot see the store {store}: "
             "put it on a shared file system or in an object store"
@@ -50,18 +52,20 @@ def inspect_worker(store: str, landmark: str) -> Worker:
     except (ImportError, RuntimeError) as error:
         raise ClusterError(
             f"the GPU worker at {worker.address} has no usable GPU: {error}"
-        ) from None
+        ) from error
     pooled = gpu or EMULATED in resources
     return Worker(worker.address, worker.state.nthreads, memory, pooled, gpu, device_name(gpu))
 
 
 class Pools:
+    """The workers that are up and usable, by what they are used for."""
+
     def __init__(self, cluster: Cluster, demand: Demand) -> None:
         self._cluster, self._demand = cluster, demand
         self._probes: dict[str, Future[Any]] = {}
         self._refreshed = -math.inf
         self._last_usable = self._last_empty = time.monotonic()
-        self._lure: Future[Any] | None = None
+        self._wake_up_task: Future[Any] | None = None
         self.workers: dict[str, Worker] = {}
         self.for_geometry: list[Worker] = []
         self.for_ripser: list[str] = []
@@ -73,7 +77,7 @@ class Pools:
         if now - self._refreshed < _REFRESH_SECONDS and self.for_geometry and not self._probes:
             return
         self._refreshed = now
-        self._cluster.tend()
+        self._cluster.keep_alive()
         client = self._cluster.client
         if client.status != "running":
             raise ClusterError("the connection to the scheduler was lost")
@@ -82,14 +86,16 @@ class Pools:
         self._probe(live)
         self._sort()
         if self.for_geometry:
-            self._last_usable, self._lure = now, None
+            self._last_usable, self._wake_up_task = now, None
         elif now - self._last_usable > self._cluster.wait:
             kind = "GPU worker" if self._cluster.needs_gpu else "worker"
             raise ClusterError(
                 f"no {kind} joined in {self._cluster.wait:g} s: start one, or set a longer wait"
             )
-        elif not live and self._lure is None:  # an adaptive cluster grows only for a waiting task
-            self._lure = client.submit(int, key=f"wake-{uuid.uuid4().hex}")
+        elif (
+            not live and self._wake_up_task is None
+        ):  # an adaptive cluster grows only for a waiting task
+            self._wake_up_task = client.submit(int, key=f"wake-{uuid.uuid4().hex}")
 
     def expire(self) -> None:
         """Make the next `refresh` ask the scheduler, as a worker is known to have gone."""
@@ -104,7 +110,7 @@ class Pools:
                 if isinstance(version, OSError):
                     continue  # it has just gone
                 _check_version(f"the worker at {address}", version)
-                where = self._demand.store, self._demand.landmark
+                where = self._demand.folder, self._demand.probe_file
                 key = f"inspect-{uuid.uuid4().hex}"
                 self._probes[address] = client.submit(
                     inspect_worker, *where, key=key, workers=[address]
@@ -120,7 +126,7 @@ class Pools:
                     raise
                 except Exception as error:
                     if address in client.nthreads():
-                        raise ClusterError(f"the worker at {address} failed: {error!r}") from None
+                        raise ClusterError(f"the worker at {address} failed: {error!r}") from error
 
     def _sort(self) -> None:
         everyone = list(self.workers.values())

@@ -168,7 +168,7 @@ def _accuracies(given: Any, names: list[str], known: list[str] | None) -> list[f
     try:
         table = {str(key): float(value) for key, value in pairs}
     except (TypeError, ValueError) as error:
-        raise InputError(f"accuracy must hold a number per class: {error}") from None
+        raise InputError(f"accuracy must hold a number per class: {error}") from error
     by_number = not hasattr(given, "items")
     if known and (by_number or table.keys().isdisjoint(known)):
         if table.keys() != set(map(str, range(len(known)))):

@@ -25,6 +25,8 @@ _CHUNKS_PER_WRITE = 16
 
 
 class Store:
+    """Runs of embeddings in Zarr, at a path or URL."""
+
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
         self.url = self.folder.url
@@ -126,7 +128,7 @@ class Store:
         except (ValueError, FileNotFoundError) as error:
             raise StoreError(
                 f"{self.url} is damaged in {what} ({error}): import the affected run again"
-            ) from None
+            ) from error
 
 
 def _group(attributes: dict[str, Any]) -> bytes:

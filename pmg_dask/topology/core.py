@@ -32,7 +32,7 @@ def joins_core(shorter: Array, within: Array, fringe: Array, a: int) -> bool:
         if rest == 0:
             continue
         if first < 0:
-            return a < 0
+            return False
         rest &= ~(shorter[first, word] | shorter[latest, word])
         while rest != 0:
             v = 64 * word + lowest_bit(rest)
@@ -45,11 +45,11 @@ def joins_core(shorter: Array, within: Array, fringe: Array, a: int) -> bool:
                 joined = sure & shorter[v, other] & (earlier | shorter[first, other])
                 other += 1
             if joined == 0:
-                return a < 0
+                return False
             if (shorter[a, word] & bit(v)) != 0:
                 latest = v
                 rest &= ~shorter[v, word]
-    return a >= 0
+    return True
 
 
 @inline

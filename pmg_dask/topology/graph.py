@@ -40,6 +40,11 @@ class Graph:
     squared: np.ndarray
 
 
+def graph_bytes(n: int) -> int:
+    """The memory that `sparse_graphs` needs for one cloud: a bit per pair in each bitset."""
+    return (n + 63) ** 2 * (LEVELS + 3) // 8
+
+
 def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     """One graph per matrix of float32 squared distances.
 

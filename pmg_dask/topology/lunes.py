@@ -67,8 +67,8 @@ def _is_joined(lengths: Array, within: Array, a: int, b: int, pivot: int, v: int
             rest ^= bit(u)
             linked = rank(lengths, v, u) < edge and in_lune(lengths, a, b, u)
             if linked and (u < v or rank(lengths, pivot, u) < edge):
-                return u >= 0
-    return v < 0
+                return True
+    return False
 
 
 @inline

@@ -152,7 +152,7 @@ def _from_torchvision(data: Data, where: str, **options: Any) -> Any:
         remedy = f"the download failed ({error}):" if data.download else "set download = true, or"
         raise InputError(
             f"{data.source} is missing or damaged: {remedy} unpack it from {address} into {where}"
-        ) from None
+        ) from error
 
 
 def _folder(root: Path, remarks: list[str]) -> Split:

@@ -22,7 +22,7 @@ def count_gpus() -> int:
     return int(torch.cuda.device_count())
 
 
-def survey(
+def list_trainings(
     study: Study,
     store: Location,
     datasets: str | Iterable[str] | None,
@@ -47,7 +47,7 @@ def survey(
             )
         except InputError as error:
             if not dry_run:
-                raise InputError(f"dataset {dataset}: {error}") from None
+                raise InputError(f"dataset {dataset}: {error}") from error
             say(f"Dataset {dataset} is not ready: {error}")
             fingerprint, images = "", 0
         else:

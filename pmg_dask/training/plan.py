@@ -13,7 +13,7 @@ from pmg_dask._base.axes import describe
 from pmg_dask._base.files import Folder
 from pmg_dask.errors import InputError
 from pmg_dask.store.embeddings import Store
-from pmg_dask.training.settings import Data, Model
+from pmg_dask.training.settings import Data, ModelSettings
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Training:
     data: Data
     fingerprint: str  # of the dataset's images
     image_bytes: int
-    model: Model
+    model: ModelSettings
     store: str
     checkpoints: str
     checkpoint_seconds: float
@@ -37,18 +37,18 @@ class Training:
         return {"dataset": self.dataset, "model": self.name, "seed": str(self.seed)}
 
     @property
-    def recipe(self) -> dict[str, Any]:
-        """Everything that decides the result."""
+    def identity(self) -> dict[str, Any]:
+        """Everything that decides the result. The store's record of it is named "recipe"."""
         data = self.data.model_dump(mode="json", exclude={"path", "download"})
         return {"images": self.fingerprint, **data, **self.model.model_dump(mode="json")}
 
     @property
     def weights(self) -> str:
-        return f"{self._named(self.axes | self.recipe)}.pt"
+        return f"{self._named(self.axes | self.identity)}.pt"
 
     @property
     def checkpoint(self) -> str:
-        return f"{self._named(self.axes | self.recipe)}.resume"
+        return f"{self._named(self.axes | self.identity)}.resume"
 
     def record(self) -> dict[str, Any] | None:
         """How the store's runs in this place were trained, if a study put them there."""
@@ -60,7 +60,7 @@ class Training:
         Folder(self.store).remove(self._record)
 
     def finish(self, outcome: dict[str, Any]) -> dict[str, Any]:
-        record = self.axes | {"recipe": self.recipe, "weights": self.weights} | outcome
+        record = self.axes | {"recipe": self.identity, "weights": self.weights} | outcome
         Folder(self.store).write(self._record, json.dumps(record, indent=1).encode())
         Folder(self.checkpoints).remove(self.checkpoint)
         return record
@@ -69,9 +69,9 @@ class Training:
     def _record(self) -> str:
         return f"trainings/{self._named(self.axes)}.json"
 
-    def _named(self, identity: dict[str, Any]) -> str:
+    def _named(self, fields: dict[str, Any]) -> str:
         readable = re.sub("[^A-Za-z0-9_]+", "-", "-".join(self.axes.values()))[:80].strip("-")
-        text = json.dumps(identity, sort_keys=True)
+        text = json.dumps(fields, sort_keys=True)
         return f"{readable}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 
 
@@ -85,7 +85,7 @@ def outstanding(trainings: Sequence[Training]) -> list[Training]:
     for training in trainings:
         axes = tuple(training.axes.items())
         present = [(*axes, ("split", split)) in stored for split in ("train", "test")]
-        record, wanted = training.record() if any(present) else None, training.recipe
+        record, wanted = training.record() if any(present) else None, training.identity
         changed = [key for key in wanted if record and record["recipe"].get(key) != wanted[key]]
         if record and not changed and all(present):
             continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,24 +15,25 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 
 from pmg_dask._base.arrays import cpu_count
 from pmg_dask._base.axes import describe
-from pmg_dask._base.console import messages
+from pmg_dask._base.console import counted, messages
 from pmg_dask._base.files import Folder, Location
+from pmg_dask._base.reference import described
 from pmg_dask.plan.cost import Demand
+from pmg_dask.training.settings import Study
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from pmg_dask.runtime.clusters.base import Cluster
     from pmg_dask.runtime.jobs import Jobs
     from pmg_dask.training.plan import Training
-    from pmg_dask.training.settings import Study
 
-_LANDMARK = "README.txt"
-_ABOUT = b"Written by `pmg train`: .pt files are trained weights, .resume files unfinished work.\n"
+_PROBE_FILE = "README.txt"
+_PROBE_TEXT = b"Written by `pmg train`: .pt files are weights, .resume files unfinished work.\n"
 _TRAINING_BYTES = 2 * 2**30
 _LOG_SECONDS = 30
 
 
+@described(Study)
 def train(
     config: str | os.PathLike[str] | None,
     store: Location,
@@ -45,22 +46,50 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Run the trainings of a study file that `store` lacks, and return a row for every one.
+    """Run the trainings of a study that a store lacks, and store their embeddings.
 
-    The work runs on `client` if there is one, and otherwise on the cluster that the settings
-    name. Keyword `settings` go on top of the file (docs/train.md). A training that fails does not
-    raise: its `status` and `reason` say what happened.
+    Parameters
+    ----------
+    config : path or None
+        The study's TOML file. The keywords below override it.
+    store : path or URL
+        It is made if need be.
+    client : distributed.Client, optional
+        A cluster of your own, in place of the one that the settings would start.
+    only_datasets, only_models : str or list of str, optional
+        Run only this part of the study.
+    replace : bool, default False
+        Replace stored runs that were trained otherwise, which are else refused.
+    dry_run : bool, default False
+        Check the study and show what is left to do, without training.
+    progress : bool, default True
+        Show progress on standard error.
+    {settings}
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each training, with its accuracies and its file of weights. One that fails does
+        not raise: its ``status`` and ``reason`` say what happened.
+
+    Examples
+    --------
+    >>> from pmg_dask.training import train
+    >>> study = {"datasets": ["digits"], "models": ["resnet18"], "seeds": 2}
+    >>> train(None, "store.zarr", dry_run=True, progress=False, **study)["status"].tolist()
+    ['pending', 'pending']
     """
-    from pmg_dask.models import require_extra
+    from pmg_dask._base.extras import require_torch
     from pmg_dask.training.plan import outstanding
-    from pmg_dask.training.settings import Study
 
     study = Study.load(config, settings)
-    require_extra()
-    from pmg_dask.training.listing import survey
+    require_torch()
+    from pmg_dask.training.listing import list_trainings
 
     console = messages(progress)
-    trainings = survey(study, store, only_datasets, only_models, replace, dry_run, console.print)
+    trainings = list_trainings(
+        study, store, only_datasets, only_models, replace, dry_run, console.print
+    )
     left = outstanding(trainings)
     errors: dict[str, str] = {}
     if not left:
@@ -90,20 +119,20 @@ def _placement(study: Study, left: Sequence[Training]) -> tuple[Study, Demand, i
         worker_bytes=_TRAINING_BYTES + int(1.5 * largest.image_bytes),
         largest=f"training on {largest.dataset}",
         remedy="lower the dataset's image_size",
-        landmark=_LANDMARK,
+        probe_file=_PROBE_FILE,
     )
     return study, demand, gpus
 
 
 def _on_gpus(gpus: int) -> str:
-    return f"this machine, with {gpus} GPU{'s' * (gpus != 1)}" if gpus else ""
+    return f"this machine, with {counted(gpus, 'GPU')}" if gpus else ""
 
 
 def _preview(study: Study, left: Sequence[Training], console: Console) -> None:
-    from pmg_dask.runtime.clusters import choose
+    from pmg_dask.runtime.clusters import kinds
 
     study, demand, gpus = _placement(study, left)
-    where, scripts = choose.preview(study, demand, demand.store, submit=False)
+    where, scripts = kinds.preview(study, demand, demand.folder, submit=False)
     console.print(f"{len(left):,} trainings would run on {_on_gpus(gpus) or where}.")
     if scripts:
         console.print(scripts)
@@ -113,31 +142,28 @@ def _run(
     study: Study, left: Sequence[Training], total: int, client: Client | None, console: Console
 ) -> dict[str, str]:
     """Returns the reason for each failure, by the name of the training's weights."""
-    from pmg_dask.runtime.clusters import choose, existing
+    from pmg_dask.runtime.clusters import kinds
     from pmg_dask.runtime.jobs import Jobs
 
     study, demand, gpus = _placement(study, left)
-    starting: AbstractContextManager[Cluster]
     if client:
-        starting, gpus = nullcontext(existing.borrow(client, study)), 0
-    else:
-        choose.check(study)
-        starting = choose.start(study, demand)
-    Folder(demand.store).write(_LANDMARK, _ABOUT)
+        gpus = 0  # the caller's workers say for themselves whether they have one
+    starting = kinds.start(study, demand, client)
+    Folder(demand.folder).write(_PROBE_FILE, _PROBE_TEXT)
     with starting as cluster:
         where = _on_gpus(gpus) or cluster.description
         console.print(f"Running {len(left):,} of {total:,} trainings on {where}.")
         console.print(f"Dashboard: {cluster.dashboard}")
-        console.print(f"Checkpoints and weights: {demand.store}")
+        console.print(f"Checkpoints and weights: {demand.folder}")
         jobs = Jobs(cluster, demand, [partial(_train, training) for training in left], gpus)
         return _watch(jobs, left, console)
 
 
 def _train(training: Training, device: str, report: Callable[[float, str], None]) -> dict[str, Any]:
     """Runs on a worker, which may lack torch."""
-    from pmg_dask.models import require_extra
+    from pmg_dask._base.extras import require_torch
 
-    require_extra()
+    require_torch()
     from pmg_dask.training import trainer
 
     return trainer.train(training, device, report)
@@ -169,8 +195,8 @@ def _watch(jobs: Jobs, left: Sequence[Training], console: Console) -> dict[str, 
             running = jobs.running()
             for job in bars.keys() - running.keys():
                 shown.remove_task(bars.pop(job))
-            logging = not console.is_terminal and time.monotonic() > next_log
-            next_log += _LOG_SECONDS * logging
+            if logging := not console.is_terminal and time.monotonic() > next_log:
+                next_log += _LOG_SECONDS
             for job, (done, words) in running.items():
                 epochs = left[job].model.epochs
                 words = f"epoch {min(int(done) + 1, epochs)}/{epochs} {words}".strip()

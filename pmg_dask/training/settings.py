@@ -1,4 +1,4 @@
-"""The settings of a study: datasets × models × seeds. docs/train.md describes each field."""
+"""The settings of a study: datasets × models × seeds."""
 
 from __future__ import annotations
 
@@ -9,52 +9,121 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pmg_dask._base.validation import Names, Section
-from pmg_dask.models.options import Penalty
+from pmg_dask.models.options import PenaltySettings
 from pmg_dask.runtime.settings import ClusterSettings
 
-Source = Literal["cifar10", "cifar100", "caltech101", "digits", "folder"]
+DatasetKind = Literal["cifar10", "cifar100", "caltech101", "digits", "folder"]
 _IMAGE_SIZES = {"cifar10": 32, "cifar100": 32, "caltech101": 224, "digits": 8, "folder": 224}
 
 Absolute = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
 
 
 class Data(Section):
-    source: Source = "folder"
-    path: Absolute = Field("data", validate_default=True)
-    download: bool = False
-    image_size: int | None = Field(None, ge=8, le=1024)
-    test_share: float = Field(0.2, gt=0, lt=1)
-    classes: Names | None = None
-    per_class: int | None = Field(None, ge=2)
-    flip: bool = True
-    shift: float = Field(0.125, ge=0, le=0.5)
+    """One dataset."""
+
+    source: DatasetKind = Field(
+        default="folder",
+        description="`cifar10`, `cifar100` or `caltech101` in torchvision's layout; `digits`; or "
+        "`folder`. A table with one of these names has that source.",
+    )
+    path: Absolute = Field(
+        default="data",
+        validate_default=True,
+        description="torchvision's root, or the folder of images.",
+    )
+    download: bool = Field(
+        default=False,
+        description="Let torchvision fetch what is missing, once, before any training starts.",
+    )
+    image_size: int | None = Field(
+        default=None,
+        ge=8,
+        le=1024,
+        description="The central square of each image is resized to this. If unset, 32 for CIFAR, "
+        "8 for digits, and else 224.",
+    )
+    test_share: float = Field(
+        default=0.2,
+        gt=0,
+        lt=1,
+        description="The share of each class to hold out, where the dataset has no test split. "
+        "All seeds get the same split.",
+    )
+    classes: Names | None = Field(default=None, description="Keep only these classes.")
+    per_class: int | None = Field(
+        default=None, ge=2, description="Keep only so many training images of each class."
+    )
+    flip: bool = Field(default=True, description="Mirror training images at random.")
+    shift: float = Field(
+        default=0.125,
+        ge=0,
+        le=0.5,
+        description="Move training images at random by up to this share of their size, with "
+        "reflected edges.",
+    )
 
     @property
     def size(self) -> int:
         return self.image_size or _IMAGE_SIZES[self.source]
 
 
-class Recipe(Section):
+class Hyperparameters(Section):
     """How a model is trained. `[training]` holds what the models have in common."""
 
-    epochs: int = Field(200, ge=1)
-    batch_size: int = Field(128, ge=2)
-    learning_rate: float = Field(0.05, gt=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: float = Field(5e-4, ge=0)
-    warmup: float = Field(0.025, ge=0, lt=1)
-    clip_norm: float | None = Field(None, gt=0)
-    precision: Literal["mixed", "float16", "float32"] = "mixed"
-    deterministic: bool = True
-    threads: int = Field(1, ge=1)
-    penalty: Penalty | None = None
+    epochs: int = Field(default=200, ge=1, description="Passes over the training images.")
+    batch_size: int = Field(
+        default=128,
+        ge=2,
+        description="Images in a step. An epoch leaves out its last, incomplete batch.",
+    )
+    learning_rate: float = Field(default=0.05, gt=0, description="SGD's highest rate.")
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
+    weight_decay: float = Field(default=5e-4, ge=0, description="SGD's weight decay.")
+    warmup: float = Field(
+        default=0.025,
+        ge=0,
+        lt=1,
+        description="The share of the steps over which the rate rises. A cosine then takes it to "
+        "zero.",
+    )
+    clip_norm: float | None = Field(
+        default=None, gt=0, description="The largest norm of the gradient."
+    )
+    precision: Literal["mixed", "float16", "float32"] = Field(
+        default="mixed",
+        description="`mixed` is bfloat16 on GPUs that have it, and else float16 with loss "
+        "scaling. Or `float16`, or `float32`. CPUs use float32, and so do the stored "
+        "embeddings.",
+    )
+    deterministic: bool = Field(
+        default=True,
+        description="False allows operations that do not reproduce, and cuDNN's tuning.",
+    )
+    threads: int = Field(default=1, ge=1, description="CPU threads for one training.")
+    penalty: PenaltySettings | None = Field(
+        default=None, description="A table with the settings of a geometric penalty."
+    )
 
 
-class Model(Recipe):
-    architecture: str
-    options: dict[str, Any] = Field(default_factory=dict)
-    pretrained: bool = False
-    input_size: int | None = Field(None, ge=8, le=1024)
+class ModelSettings(Hyperparameters):
+    """One model, and how it is trained."""
+
+    architecture: str = Field(description="A timm name. If unset, the table's name.")
+    options: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Keywords for `timm.create_model`, such as `{ depth = 6 }`.",
+    )
+    pretrained: bool = Field(
+        default=False,
+        description="Start from timm's weights, with their input size and normalisation.",
+    )
+    input_size: int | None = Field(
+        default=None,
+        ge=8,
+        le=1024,
+        description="Batches are resized to this, bilinearly, on the device. If unset, the "
+        "dataset's `image_size`.",
+    )
 
 
 def _seeds(value: Any) -> Any:
@@ -71,12 +140,28 @@ Seeds = Annotated[
 
 
 class Study(ClusterSettings):
-    seeds: Seeds = (0,)
-    training: Recipe = Recipe.parse({})
-    datasets: dict[str, Data]
-    models: dict[str, Model]
-    checkpoints: str | None = None
-    checkpoint_seconds: float = Field(60, ge=0)
+    """All that a study file may hold."""
+
+    seeds: Seeds = Field(
+        default=(0,), description="The seeds to train from, or their number. If unset, only seed 0."
+    )
+    training: Hyperparameters = Field(
+        default=Hyperparameters.parse({}), description="Settings that every model shares."
+    )
+    datasets: dict[str, Data] = Field(
+        description="A table for each dataset, by its name in the store."
+    )
+    models: dict[str, ModelSettings] = Field(
+        description="A table for each model, by its name in the store."
+    )
+    checkpoints: str | None = Field(
+        default=None,
+        description="A path or URL for checkpoints and weights. If unset, a folder beside the "
+        "store.",
+    )
+    checkpoint_seconds: float = Field(
+        default=60, ge=0, description="The least time between two checkpoints of a training."
+    )
 
     @model_validator(mode="before")
     @classmethod

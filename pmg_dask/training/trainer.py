@@ -38,13 +38,13 @@ def train(training: Training, device: str, report: Callable[[float, str], None])
             report(0, "loading")
             data = decode(training.data, training.fingerprint)
             return _Trainer(training, data, torch.device(device)).run(report)
-    except torch.OutOfMemoryError:
-        raise InputError("the GPU is out of memory: lower batch_size or image_size") from None
+    except torch.OutOfMemoryError as error:
+        raise InputError("the GPU is out of memory: lower batch_size or image_size") from error
     except RuntimeError as error:
         if "does not have a deterministic implementation" not in str(error):
             raise
         operation = str(error).split()[0]
-        raise InputError(f"{operation} cannot be reproduced: set deterministic = false") from None
+        raise InputError(f"{operation} cannot be reproduced: set deterministic = false") from error
 
 
 def blueprint_of(training: Training, data: Decoded) -> Blueprint:
@@ -72,26 +72,26 @@ def learning_rate(peak: float, warmup: float, step: int, steps: int) -> float:
 
 class _Trainer:
     def __init__(self, training: Training, data: Decoded, device: torch.device) -> None:
-        self.training, self.recipe, self.device = training, training.model, device
+        self.training, self.settings, self.device = training, training.model, device
         self.folder = Folder(training.checkpoints)
         self.images = {name: torch.from_numpy(x).to(device) for name, x in data.images.items()}
         self.labels = {name: torch.from_numpy(y).to(device) for name, y in data.labels.items()}
         self.blueprint = blueprint_of(training, data)
         self._seed(0)
-        network: Any = self.blueprint.build(download=self.recipe.pretrained)
+        network: Any = self.blueprint.build(download=self.settings.pretrained)
         self.network = network.to(device, memory_format=torch.channels_last)
         self.optimiser = torch.optim.SGD(
             self.network.parameters(),
-            self.recipe.learning_rate,
-            self.recipe.momentum,
-            weight_decay=self.recipe.weight_decay,
+            self.settings.learning_rate,
+            self.settings.momentum,
+            weight_decay=self.settings.weight_decay,
         )
-        self.half = _half_precision(self.recipe.precision, device)
+        self.half = _half_precision(self.settings.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
         self.parts = {"model": self.network, "optimiser": self.optimiser, "scaler": self.scaler}
         self.penalty = None
         width = self._width()
-        if penalty := self.recipe.penalty:
+        if penalty := self.settings.penalty:
             self.penalty = GeometricPenalty(len(data.classes), width, **dict(penalty)).to(device)
             self.parts["penalty"] = self.penalty
         self.history: list[dict[str, float]] = []
@@ -99,14 +99,14 @@ class _Trainer:
     def run(self, report: Callable[[float, str], None]) -> dict[str, Any]:
         resumed = self._resume()
         saved = time.monotonic()
-        while len(self.history) < self.recipe.epochs:
+        while len(self.history) < self.settings.epochs:
             self.history.append(self._epoch(report))
-            last = len(self.history) == self.recipe.epochs
+            last = len(self.history) == self.settings.epochs
             if last or time.monotonic() - saved >= self.training.checkpoint_seconds:
                 states = {name: part.state_dict() for name, part in self.parts.items()}
                 self._save(self.training.checkpoint, states | {"history": self.history})
                 saved = time.monotonic()
-        report(self.recipe.epochs, "storing")
+        report(self.settings.epochs, "storing")
         blueprint = self.blueprint.model_dump(mode="json")
         self._save(
             self.training.weights, {"model": self.network.state_dict(), "blueprint": blueprint}
@@ -127,19 +127,19 @@ class _Trainer:
         )
 
     def _epoch(self, report: Callable[[float, str], None]) -> dict[str, float]:
-        recipe, data, epoch = self.recipe, self.training.data, len(self.history)
+        settings, data, epoch = self.settings, self.training.data, len(self.history)
         images, labels = self.images["train"], self.labels["train"]
-        steps = steps_per_epoch(len(images), recipe.batch_size)
+        steps = steps_per_epoch(len(images), settings.batch_size)
         note = f"loss {self.history[-1]['loss']:.3f}" if self.history else ""
         self._seed(epoch + 1)
         self.network.train()
         totals = torch.zeros(2, device=self.device)
-        batches = training_batches(images, labels, recipe.batch_size, data.shift, data.flip)
+        batches = training_batches(images, labels, settings.batch_size, data.shift, data.flip)
         with Taps(self.network) as taps:
             for step, batch in enumerate(batches, epoch * steps):
                 report(step / steps, note)
                 rate = learning_rate(
-                    recipe.learning_rate, recipe.warmup, step, steps * recipe.epochs
+                    settings.learning_rate, settings.warmup, step, steps * settings.epochs
                 )
                 self.optimiser.param_groups[0]["lr"] = rate
                 totals += self._step(taps, *batch)
@@ -154,16 +154,16 @@ class _Trainer:
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
             features, logits = taps(self.blueprint.prepare(images))
         if logits is None:
-            raise InputError(f"{self.recipe.architecture} has no classifier to train")
+            raise InputError(f"{self.settings.architecture} has no classifier to train")
         loss = functional.cross_entropy(logits.float(), labels)
         penalty = torch.zeros_like(loss)
         if self.penalty:
             penalty = self.penalty(features[PENULTIMATE], labels)
         self.optimiser.zero_grad()
         self.scaler.scale(loss + penalty).backward()
-        if self.recipe.clip_norm:
+        if self.settings.clip_norm:
             self.scaler.unscale_(self.optimiser)
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm)
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip_norm)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         return torch.stack([loss, penalty]).detach()
@@ -176,15 +176,15 @@ class _Trainer:
         except (RuntimeError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
-                f"{self.recipe.architecture} fails on images of {self.blueprint.input_size} pixels "
-                f"({cause}): set its input_size"
-            ) from None
+                f"{self.settings.architecture} fails on images of {self.blueprint.input_size} "
+                f"pixels ({cause}): set its input_size"
+            ) from error
         return int(features[PENULTIMATE].shape[1])
 
     def _store(self, split: str) -> float | None:
         """Embed a split without augmentation, in float32: half precision would blur distances."""
         images, labels = (
-            each[split].split(self.recipe.batch_size) for each in (self.images, self.labels)
+            each[split].split(self.settings.batch_size) for each in (self.images, self.labels)
         )
         (run,) = extract(
             self.network,
@@ -215,7 +215,7 @@ class _Trainer:
             try:
                 checkpoint = read_checkpoint(io.BytesIO(saved), name)
             except InputError as error:
-                raise InputError(f"{error}: delete it to train from the start") from None
+                raise InputError(f"{error}: delete it to train from the start") from error
             self.history = checkpoint["history"]
             for name, part in self.parts.items():
                 if checkpoint[name]:  # the scaler has no state where float16 was not in use
@@ -233,16 +233,16 @@ def _half_precision(precision: str, device: torch.device) -> torch.dtype | None:
 @contextmanager
 def _configured(training: Training, device: torch.device) -> Iterator[None]:
     """Fix what results depend on, and leave the process as it was."""
-    recipe, gpus = training.model, [device] if device.type == "cuda" else []
+    settings, gpus = training.model, [device] if device.type == "cuda" else []
     threads, strict = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     switches: Any = torch.utils.deterministic
     filling, tuning = switches.fill_uninitialized_memory, torch.backends.cudnn.benchmark
     try:
-        torch.set_num_threads(recipe.threads)
-        torch.use_deterministic_algorithms(recipe.deterministic)
+        torch.set_num_threads(settings.threads)
+        torch.use_deterministic_algorithms(settings.deterministic)
         switches.fill_uninitialized_memory = False
-        torch.backends.cudnn.benchmark = not recipe.deterministic
+        torch.backends.cudnn.benchmark = not settings.deterministic
         with torch.cuda.device(device if gpus else -1), torch.random.fork_rng(gpus):
             yield
     finally:

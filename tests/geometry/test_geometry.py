@@ -15,10 +15,11 @@ from sklearn.neighbors import NearestNeighbors
 import pmg_dask as pmg
 from pmg_dask._base.arrays import to_host
 from pmg_dask.geometry import distances as distances_module
-from pmg_dask.geometry.batch import stack
+from pmg_dask.geometry.stacking import stack
 from pmg_dask.measures import engine
 from pmg_dask.measures.builtin import STEPS
 from pmg_dask.measures.settings import Settings
+from pmg_dask.measures.steps import DistanceStep
 from tests import oracles
 from tests.helpers import gaussian, rotate, sphere
 
@@ -67,9 +68,9 @@ def test_known_answers(xp, name, p):
 
 
 def given_neighbours(x, k, xp):
-    batch = stack([xp.asarray(x)], xp)
-    found = distances_module.distances(batch, k, keep_matrix=False)
-    rows = to_host(batch.rows[0])
+    stacked = stack([xp.asarray(x)], xp)
+    found = distances_module.distances(stacked, k, keep_matrix=False)
+    rows = to_host(stacked.rows[0])
     return rows[to_host(found.neighbours[0])][np.argsort(rows)]
 
 
@@ -166,19 +167,17 @@ def test_batching_changes_nothing(xp, seed, sizes):
     clouds.append(np.concatenate([clouds[0], clouds[0][:3]]))
 
     def measure(some):
-        steps = [step for step in STEPS if not step.of_cloud and not step.null]
-        found = engine.geometry(some, steps, Settings(), xp)
-        return [{s.name: engine.finish(s, each[s.name]) for s in steps} for each in found]
+        steps = [step for step in STEPS if isinstance(step, DistanceStep)]
+        results = engine.geometry(some, steps, Settings(), xp)
+        return [[engine.finish(step, each[step.name]) for step in steps] for each in results]
 
     for together, cloud in zip(measure(clouds), clouds, strict=True):
-        (alone,) = measure([cloud])
-        for step, raw in alone.items():
-            assert together[step].keys() == raw.keys()
-            for key, value in raw.items():
-                if (step, key) == ("moments", "mean"):
-                    assert np.frombuffer(together[step][key]) == approx(np.frombuffer(value))
-                    continue
-                assert together[step][key] == (approx(value) if type(value) is float else value)
+        for found, alone in zip(together, measure([cloud])[0], strict=True):
+            assert found._replace(values={}, data={}) == alone._replace(values={}, data={})
+            assert found.values == approx(alone.values)
+            assert found.data.get("bars") == alone.data.get("bars")
+            means = [np.frombuffer(each.data.get("mean", b"")) for each in (found, alone)]
+            assert means[0] == approx(means[1])
 
 
 def test_blocks_change_nothing(xp, monkeypatch):

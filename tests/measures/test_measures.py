@@ -153,7 +153,7 @@ def test_a_function_of_your_own_runs_on_the_cluster(store, tmp_path):
     assert (
         "already done" in command("run", store, "--out", out, "--measures", f"tle,{file}:width").err
     )
-    assert "no function 'x'" in refused("run", store, "--out", out, "--measures", f"{file}:x")
+    assert "unknown name 'x'" in refused("run", store, "--out", out, "--measures", f"{file}:x")
     file.unlink()
     (out / ".zmetadata").unlink()
     assert pmg.open_results(out).width.equals(found)

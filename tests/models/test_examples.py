@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from pmg_dask.runtime.settings import ClusterSettings
 from pmg_dask.training import settings
 from tests.models.helpers import digests, from_hub, need_torch
 
@@ -56,13 +55,3 @@ def test_a_lone_number_of_seeds_is_a_count():
     for given, seeds in (2, (0, 1)), ("2", (0, 1)), ([2], (2,)):
         study = {"seeds": given, "datasets": ["digits"], "models": ["resnet18"]}
         assert settings.Study.parse(study).seeds == seeds
-
-
-def test_every_setting_is_described():
-    manual = "".join(
-        (ROOT / "docs" / page).read_text("utf-8") for page in ("train.md", "regularisation.md")
-    )
-    sections = settings.Study, settings.Data, settings.Model, settings.Penalty
-    names = {name for section in sections for name in section.model_fields}
-    names -= ClusterSettings.model_fields.keys()
-    assert [name for name in names if not re.search(rf"[`[\n]{name}[`\]. ]", manual)] == []

@@ -11,6 +11,7 @@ from sklearn.svm import OneClassSVM
 import pmg_dask as pmg
 from pmg_dask.parallax import check, sweep_step
 from pmg_dask.parallax import step as cells
+from pmg_dask.pipeline.parallax_results import verdicts
 from tests.helpers import command, refused
 from tests.parallax.shapes import circle, ring
 
@@ -83,7 +84,7 @@ def test_a_broken_model_fails_its_own_cells_only(client):
     raised, rejects = dataset.reason.sel(model="loose").values
     assert "the model raised ValueError" in raised
     assert "rejects 60 of its 60 data points" in rejects
-    table = cells.verdicts(pmg.open_results("results")).set_index("model")
+    table = verdicts(pmg.open_results("results")).set_index("model")
     assert table.loc["loose", "not checked"].tolist() == [2, 2]
 
 

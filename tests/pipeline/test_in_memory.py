@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import pmg_dask as pmg
-from pmg_dask.measures import engine
+from pmg_dask.analysis.sensitivity import sensitivity_table
+from pmg_dask.measures import builtin
 from tests.helpers import assert_same, gaussian, rotate, small_run
 
 
@@ -29,7 +30,7 @@ def test_the_input_is_left_alone(xp):
 
 
 def test_only_what_is_named_is_computed(monkeypatch):
-    monkeypatch.delattr(engine, "sparse_graphs")
+    monkeypatch.delattr(builtin, "sparse_graphs")
     assert list(pmg.measure(gaussian(60, 8), "curvature,tle")) == ["curvature", "tle"]
 
 
@@ -48,7 +49,7 @@ def test_only_what_is_named_is_computed(monkeypatch):
         (np.eye(5), {"taus": 1}, "unknown setting 'taus': did you mean 'tau'"),
         (np.eye(5), {"k": 1}, "setting k: .* from 2 to 256"),
         (np.eye(5), {"curvature_k": 12}, "at least 22, or lower tangent_dim"),
-        (np.zeros((30_001, 1)), {}, "exact holes stop at 30,000"),
+        (np.zeros((30_001, 1)), {}, "stops at 30,000"),
     ],
 )
 def test_bad_input_is_named(x, options, message):
@@ -114,3 +115,43 @@ def test_measuring_loads_no_cluster_and_no_cuda():
         "assert not {'cupy', 'torch', 'distributed', 'zarr', 'xarray'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_analyze_takes_every_axis():
+    axes = {"dataset": "d", "model": "m", "seed": 3, "split": "test", "layer": "pool", "epoch": 7}
+    found = pmg.analyze(**small_run(), measures="tle", **axes)
+    assert {axis: found[axis].item() for axis in axes} == axes
+
+
+def test_other_taus_reuse_the_diagrams(computed):
+    found = pmg.analyze(
+        **small_run(), measures="fine_holes", sensitivity={"fine_tau": [0.02, 0.03]}
+    )
+    assert len(computed) == 6
+    alone = pmg.correlate(pmg.analyze(**small_run(), measures="fine_holes", fine_tau=0.03))
+    assert sensitivity_table(found)["pearson_r"].iloc[-1] == pytest.approx(alone.pearson_r.item())
+
+
+def test_a_failing_measure_is_never_hidden():
+    def fussy(x):
+        return 1 / int(np.count_nonzero(x[:, 3]))
+
+    with pytest.warns(RuntimeWarning, match="(?s)1 of 6 cells failed.*ZeroDivisionError.*in fussy"):
+        found = pmg.analyze(**small_run(), measures=["tle", fussy])
+    assert (found.tle.count(), found.fussy.count()) == (6, 5)
+    with pytest.raises(ZeroDivisionError):
+        pmg.measure(np.zeros((5, 5)), fussy)
+
+
+@pytest.mark.parametrize(
+    ("function", "setting"),
+    [
+        (pmg.measure, {"sensitivity": True}),
+        (pmg.pointwise, {"sample_size": 40}),
+        (pmg.pointwise, {"null_cloud": True}),
+        (pmg.pointwise, {"measures": "holes"}),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(function, setting):
+    with pytest.raises(pmg.InputError, match=f"has no use for {next(iter(setting))}"):
+        function(gaussian(60, 8), **setting)

@@ -102,14 +102,14 @@ def test_exactly_what_is_missing_is_computed(sweep, store, computed):
 def test_filters_pick_cells(sweep, store, tmp_path, computed):
     part = sweep(select={"model": "b", "seed": [1], "label": "2,3"})
     assert len(computed) == 2
-    assert "needs a distinct mean for each of the run's classes" in part.reason.values.flat[0]
+    assert "needs every class of a run" in part.reason.values.flat[0]
     whole = sweep().sel(model=["b"], seed=[1], label=[2, 3])
     assert_same(*(x.drop_vars(["cdnv", "nearest_mean_distance", "reason"]) for x in (part, whole)))
     assert len(computed) == 24
     assert "unknown model 'z'" in refused("run", store, "--out", tmp_path / "r", "--models", "z")
 
 
-def test_one_bad_class_fails_alone_and_is_retried(sweep, tmp_path, monkeypatch, computed):
+def test_one_bad_class_fails_alone_and_is_retried(sweep, tmp_path, client, monkeypatch, computed):
     run = small_run(1)
     bad = run["embeddings"][run["labels"] == 3]
     original = engine.geometry
@@ -121,27 +121,34 @@ def test_one_bad_class_fails_alone_and_is_retried(sweep, tmp_path, monkeypatch, 
 
     with monkeypatch.context() as patch:
         patch.setattr(engine, "geometry", fussy)
-        found = sweep()
+        with pytest.warns(RuntimeWarning, match="1 of 24 cells failed"):
+            found = sweep()
     assert (found.status == "done").sum() == 23
+    logged = "".join(line for log in client.get_worker_logs().values() for _, line in log)
+    assert "class '3' of model=a seed=1 failed" in logged
+    assert ", in fussy" in logged
     status = command("status", tmp_path / "r")
     assert status.code == 1
     assert "failed: class 3 of model=a seed=1: " in status.out
     assert "FloatingPointError: no good" in status.out
+    assert ", in fussy" in status.out
     computed.clear()
     assert (sweep().status == "done").all()
     assert len(computed) == 1
 
 
 def test_a_batch_that_exhausts_memory_is_retried_smaller(sweep, monkeypatch):
-    expected, original = sweep("whole"), engine.geometry
+    expected, original, refusals = sweep("whole"), engine.geometry, []
 
     def cramped(clouds, *args):
         if len(clouds) > 2:
+            refusals.append(len(clouds))
             raise MemoryError
         return original(clouds, *args)
 
     monkeypatch.setattr(engine, "geometry", cramped)
     assert_same(sweep(), expected)
+    assert refusals
 
 
 @pytest.mark.parametrize("damage", ["delete", "truncate", "alter"])
@@ -227,11 +234,14 @@ def test_the_cifar100_study(request, data, tmp_path, cluster):
     assert ("CuPy" in device) == (cluster == "cuda")
 
 
-def test_the_demo(tmp_path):
+def test_the_demo(tmp_path, request):
     done = process("demo", "--out", tmp_path)
     assert "90 cells: 90 done" in done.stderr
     assert pmg.open_results(tmp_path / "results").accuracy.mean() > 0.85
-    assert "<svg" in (tmp_path / "report.html").read_text()
+    page = request.getfixturevalue("page")
+    page.goto((tmp_path / "report.html").as_uri())
+    page.wait_for_selector("body.ready")
+    assert page.locator("#scatters figure").first.locator(".mark-symbol path").count() == 10
 
 
 def test_layers_follow_their_depth_or_else_their_names(tmp_path, client):

@@ -20,7 +20,7 @@ STOPPED = threading.Event()
 @pytest.fixture
 def demand(tmp_path):
     (tmp_path / "here").touch()
-    return Demand(str(tmp_path), landmark="here")
+    return Demand(str(tmp_path), probe_file="here")
 
 
 def outcomes(client, demand, jobs, gpus=0):

@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 
+import msgpack
 import psutil
 
-from pmg_dask.results.folder import Results
 from tests.helpers import PMG
 
 
@@ -50,7 +50,8 @@ def assert_succeeds(started):
 
 
 def assert_nothing_saved_twice(out):
-    saved = Counter((r[0], r[1]) for records, _ in Results(out)._packs() for r in records)
+    packs = [msgpack.unpackb(file.read_bytes()) for file in out.glob("cells/*.msgpack")]
+    saved = Counter((record[0], record[1]) for pack in packs for record in pack["records"])
     assert set(saved.values()) == {1}
 
 

@@ -75,7 +75,7 @@ def test_real_classes_equal_dense_ripser(xp, data):
 
 def test_ripser_gets_few_edges(xp):
     (found,) = engine.geometry([gaussian(600, 40)], [DIAGRAM], Settings(), xp)
-    assert len(found["diagram"]["graph"].low) < 20 * 600
+    assert len(found["diagram"].payload[0].low) < 20 * 600
 
 
 def test_a_square_has_one_bar_and_smaller_clouds_none(xp):

@@ -18,7 +18,7 @@ from tests.models.helpers import digests, need_torch, stored
 torch = need_torch()
 
 from pmg_dask.training import train, trainer
-from pmg_dask.training.listing import survey
+from pmg_dask.training.listing import list_trainings
 from pmg_dask.training.settings import Study
 
 STUDIES = Path(__file__).parents[2] / "deploy" / "studies"
@@ -44,7 +44,7 @@ def study(pictures):
 
 
 def one_training(settings, store):
-    (training,) = survey(Study.parse(settings), store, None, None, False, False, print)
+    (training,) = list_trainings(Study.parse(settings), store, None, None, False, False, print)
     return training
 
 

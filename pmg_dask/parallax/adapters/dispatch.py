@@ -10,7 +10,7 @@ import numpy as np
 from pmg_dask._base.arrays import as_array, as_embeddings, namespace, on_gpu, to_host
 from pmg_dask.errors import InputError
 from pmg_dask.parallax.adapters.estimators import LinearHead, from_estimator, from_head
-from pmg_dask.parallax.oracle import Model, ModelError
+from pmg_dask.parallax.oracle import ModelError, Region
 
 
 def as_points(x: Any) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -23,14 +23,14 @@ def as_points(x: Any) -> tuple[np.ndarray, tuple[int, ...]]:
     return rows, shape or rows.shape[1:]
 
 
-def as_model(
+def as_region(
     model: Any,
     x: Any,
     label: Any = None,
     threshold: float | None = None,
     class_names: Any = None,
     device: str | None = None,
-) -> Model:
+) -> Region:
     """A plain function is given the kind of array that `x` is: NumPy, CuPy or torch."""
     check_threshold(threshold)
     if is_module(model):
@@ -54,7 +54,7 @@ def as_model(
         from pmg_dask.parallax.adapters.networks import from_function
 
         return from_function(model, x)
-    return Model(model, namespace(x).asarray, gpu=True) if on_gpu(x) else Model(model)
+    return Region(model, namespace(x).asarray, gpu=True) if on_gpu(x) else Region(model)
 
 
 def check_threshold(threshold: float | None) -> None:

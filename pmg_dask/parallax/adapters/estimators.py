@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import Array, device_namespace
+from pmg_dask.errors import explain
 from pmg_dask.parallax.adapters.labels import position
-from pmg_dask.parallax.oracle import Model, ModelError, explain
+from pmg_dask.parallax.oracle import ModelError, Region
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,13 @@ class LinearHead:
 
 def from_head(
     head: LinearHead, label: Any, threshold: float | None, class_names: Any, gpu: bool
-) -> Model:
+) -> Region:
     column = position(label, range(len(head.bias)), class_names)
     try:
         xp = device_namespace(gpu)
         weight, bias = xp.asarray(head.weight), xp.asarray(head.bias)
     except (ImportError, RuntimeError) as error:
-        raise ModelError(f"a linear head needs CuPy to run on a GPU: {explain(error)}") from None
+        raise ModelError(f"a linear head needs CuPy to run on a GPU: {explain(error)}") from error
 
     def accepts(points: Array) -> Array:
         logits = _scores(points @ weight.T + bias)
@@ -36,12 +37,12 @@ def from_head(
         odds = xp.exp(logits)
         return odds[:, column] >= threshold * odds.sum(axis=1)
 
-    return Model(accepts, xp.asarray, gpu, linear=True)
+    return Region(accepts, xp.asarray, gpu, linear=True)
 
 
 def from_estimator(
     estimator: Any, label: Any, threshold: float | None, class_names: Any, columns: Any
-) -> Model:
+) -> Region:
     """`columns` are the data's own names, if it has any; the estimator checks their order."""
     import pandas as pd
     from sklearn import base, exceptions, utils
@@ -52,8 +53,8 @@ def from_estimator(
         raise ModelError(f"{kind} is neither a classifier nor an outlier detector")
     try:
         utils.validation.check_is_fitted(estimator)
-    except exceptions.NotFittedError:
-        raise ModelError(f"the {kind} is not fitted yet") from None
+    except exceptions.NotFittedError as error:
+        raise ModelError(f"the {kind} is not fitted yet") from error
     if not hasattr(estimator, "predict"):
         raise ModelError(f"this {kind} cannot judge new points: fit it with novelty=True")
     if threshold is not None and (detector or not hasattr(estimator, "predict_proba")):
@@ -75,7 +76,7 @@ def from_estimator(
             _scores(getattr(estimator, unseen.pop())(points))
         return estimator.predict(points) == wanted
 
-    return Model(accepts, linear=type(estimator).__module__.startswith("sklearn.linear_model"))
+    return Region(accepts, linear=type(estimator).__module__.startswith("sklearn.linear_model"))
 
 
 def _scores(values: Array) -> Array:

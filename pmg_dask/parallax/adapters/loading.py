@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import glob
-import importlib
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +15,12 @@ import xxhash
 from pydantic import Field
 
 from pmg_dask._base.axes import AXES
-from pmg_dask._base.validation import Section, unknown
-from pmg_dask.errors import PmgError
+from pmg_dask._base.user_code import Reference, file_digest, file_version
+from pmg_dask._base.validation import Section
+from pmg_dask.errors import PmgError, explain
 from pmg_dask.parallax.adapters.dispatch import has_classes, is_module
 from pmg_dask.parallax.adapters.estimators import LinearHead
-from pmg_dask.parallax.oracle import ModelError, explain
+from pmg_dask.parallax.oracle import ModelError
 
 _FACTORY_ARGUMENTS = {*AXES, "label", "weights"}
 _PICKLES = ".pkl", ".pickle", ".joblib", ".pt", ".pth"
@@ -41,80 +38,73 @@ class Loaded(NamedTuple):
         return {"label": label, "class_names": names}
 
 
-class Source(Section):
+class ModelReference(Section):
     """Where a model comes from. Paths may hold a run's axes and `{label}` in braces."""
 
     model: str = Field(min_length=1)  # FILE.py:NAME, MODULE:NAME, a linear head or a pickle
     weights: str | None = None  # a file to pass to a factory
     unpickle: bool = False
 
-    def files(self, place: Mapping[str, str]) -> list[Path]:
+    def files(self, axes: Mapping[str, str]) -> list[Path]:
         """The files that define the model of one cell: its own, then any weights.
 
         For a run, whose `place` has no label, they are the files of all its classes.
         """
-        where, name = self._parts()
-        if name and not where.endswith(".py"):
-            try:
-                spec = importlib.util.find_spec(where)
-            except (ImportError, ValueError):
-                spec = None
-            if not spec or not spec.origin:
-                raise ModelError(f"no module is named {where!r}: for a file, give FILE.py:{name}")
-            where = spec.origin
-        paths = [path for each in (where, self.weights) if each for path in _named(each, place)]
+        code = Reference.parse(self.model)
+        if code and not code.is_file:
+            paths = [code.file()]
+        else:
+            paths = _named(code.home if code else self.model, axes)
+        if self.weights:
+            paths += _named(self.weights, axes)
         suffix = paths[0].suffix
-        if not name and suffix not in (".npz", *_PICKLES):
+        if not code and suffix not in (".npz", *_PICKLES):
             raise ModelError(
                 f"{paths[0]}: a model is FILE.py:NAME, MODULE:NAME, a linear head's .npz, or with "
                 f"--unpickle one of {', '.join(_PICKLES)}"
             )
-        if not name and suffix in _PICKLES and not self.unpickle:
+        if not code and suffix in _PICKLES and not self.unpickle:
             raise ModelError(
                 f"{paths[0]} is a pickle, which can run any code: pass --unpickle if you trust it"
             )
-        if not name and self.weights:
+        if not code and self.weights:
             raise ModelError("--weights is for a factory, FILE.py:NAME, that takes `weights`")
         return paths
 
-    def digest(self, place: Mapping[str, str]) -> str:
+    def digest(self, axes: Mapping[str, str]) -> str:
         """Changes with the contents of the files, and not with their location."""
-        parts = [self._parts()[1], *(_digest(*_version(path)) for path in self.files(place))]
+        code = Reference.parse(self.model)
+        parts = [code.name if code else "", *map(file_digest, self.files(axes))]
         return xxhash.xxh3_128_hexdigest(" ".join(parts).encode())
 
-    def absolute(self) -> Source:
+    def absolute(self) -> ModelReference:
         """The same source, from any working directory."""
-        where, name = self._parts()
-        is_file = not name or where.endswith(".py")
-        return Source(
+        code = Reference.parse(self.model)
+        is_file = not code or code.is_file
+        return ModelReference(
             model=str(Path(self.model).absolute()) if is_file else self.model,
             weights=self.weights and str(Path(self.weights).absolute()),
             unpickle=self.unpickle,
         )
 
-    def load(self, place: Mapping[str, str]) -> Loaded:
+    def load(self, axes: Mapping[str, str]) -> Loaded:
         """Models are kept between calls, so that a run's classes share one."""
-        if "label" not in place and "{label}" in f"{self.model}{self.weights}":
+        if "label" not in axes and "{label}" in f"{self.model}{self.weights}":
             raise ModelError("the model's path holds {label}: choose a class with --class")
-        path, *weights = self.files(place)
-        where, name = self._parts()
+        path, *weights = self.files(axes)
+        code = Reference.parse(self.model)
         try:
-            if not name:
-                return _evaluating(_from_file(*_version(path)))
-            is_file = where.endswith(".py")
-            module = _script(*_version(path)) if is_file else importlib.import_module(where)
-            if not hasattr(module, name):
-                raise unknown("name", name, [n for n in vars(module) if not n.startswith("_")])
-            given = {**place, "weights": str(weights[0])} if weights else place
-            return _evaluating(_from_object(getattr(module, name), given, self.digest(place)))
-        except PmgError:
+            if not code:
+                return _evaluating(_from_file(*file_version(path)))
+            named = Reference(str(path) if code.is_file else code.home, code.name).load()
+            given = {**axes, "weights": str(weights[0])} if weights else axes
+            return _evaluating(_from_object(named, given, self.digest(axes)))
+        except ModelError:
             raise
+        except PmgError as error:
+            raise ModelError(str(error)) from error
         except Exception as error:
             raise ModelError(f"loading {self.model} raised {explain(error)}") from error
-
-    def _parts(self) -> tuple[str, str]:
-        where, _, name = self.model.rpartition(":")
-        return (where, name) if where and name.isidentifier() else (self.model, "")
 
 
 def _evaluating(loaded: Loaded) -> Loaded:
@@ -124,58 +114,31 @@ def _evaluating(loaded: Loaded) -> Loaded:
     return loaded
 
 
-def _named(pattern: str, place: Mapping[str, str]) -> list[Path]:
-    parts = _filled(pattern, {"label": "\0", **place}).split("\0")
-    found = sorted(filter(Path.is_file, map(Path, glob.glob("*".join(map(glob.escape, parts))))))
-    if not found:
+def _named(pattern: str, axes: Mapping[str, str]) -> list[Path]:
+    parts = _filled(pattern, {"label": "\0", **axes}).split("\0")
+    paths = sorted(filter(Path.is_file, map(Path, glob.glob("*".join(map(glob.escape, parts))))))
+    if not paths:
         raise ModelError(f"{'{label}'.join(parts)}: no such file")
-    return found
+    return paths
 
 
-def _filled(pattern: str, place: Mapping[str, str]) -> str:
+def _filled(pattern: str, axes: Mapping[str, str]) -> str:
     def value(match: re.Match[str]) -> str:
-        if match[1] not in place:
+        if match[1] not in axes:
             raise ModelError(f"{pattern}: there is no {match[1]} to put in its braces")
-        if re.search(r"[/\\]|^\.\.$", text := place[match[1]]):
+        if re.search(r"[/\\]|^\.\.$", text := axes[match[1]]):
             raise ModelError(f"{pattern}: the {match[1]} {text!r} would lead to another folder")
         return text
 
     return re.sub(rf"\{{({'|'.join([*AXES, 'label'])})\}}", value, pattern)
 
 
-def _version(path: Path) -> tuple[Path, tuple[int, ...]]:
-    """A key for caches that a rewritten file does not share."""
-    stat = path.stat()
-    return path.absolute(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-
-
-@lru_cache(4096)
-def _digest(path: Path, version: object) -> str:
-    state = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            state.update(block)
-    return state.hexdigest()
-
-
-@lru_cache(8)
-def _script(path: Path, version: object) -> ModuleType:
-    """Run a file as a module. As for a script, the files beside it can be imported."""
-    module = ModuleType(f"pmg_model_{_digest(path, version)}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module
-
-
-def _from_object(found: Any, given: Mapping[str, str], digest: str) -> Loaded:
+def _from_object(named: Any, given: Mapping[str, str], digest: str) -> Loaded:
     """A function that can be called with only a cell's names is a factory. The rest are models."""
     parameters: Mapping[str, inspect.Parameter] = {}
-    is_factory = inspect.isfunction(found) or inspect.isclass(found)
+    is_factory = inspect.isfunction(named) or inspect.isclass(named)
     if is_factory:
-        parameters = inspect.signature(found).parameters
+        parameters = inspect.signature(named).parameters
         is_factory = all(
             name in _FACTORY_ARGUMENTS or p.default is not p.empty or p.kind is p.VAR_KEYWORD
             for name, p in parameters.items()
@@ -184,16 +147,16 @@ def _from_object(found: Any, given: Mapping[str, str], digest: str) -> Loaded:
     arguments = {k: v for k, v in given.items() if is_factory and (takes_all or k in parameters)}
     if "weights" in given and "weights" not in arguments:
         raise ModelError("--weights is for a factory that takes `weights`")
-    return _built(found, tuple(arguments.items()), digest) if is_factory else Loaded(found)
+    return _built(named, tuple(arguments.items()), digest) if is_factory else Loaded(named)
 
 
-@lru_cache(4)  # a GPU worker has four threads
+@lru_cache(4)  # more than a GPU worker has threads
 def _built(factory: Any, arguments: tuple[tuple[str, str], ...], digest: str) -> Loaded:
     made = factory(**dict(arguments))
     return Loaded(*made) if isinstance(made, tuple) else Loaded(made)
 
 
-@lru_cache(4)  # a GPU worker has four threads
+@lru_cache(4)  # more than a GPU worker has threads
 def _from_file(path: Path, version: object) -> Loaded:
     if path.suffix == ".npz":
         with np.load(path, allow_pickle=False) as archive:

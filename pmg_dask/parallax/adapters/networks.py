@@ -13,16 +13,36 @@ import numpy as np
 import torch
 from torch import nn
 
+from pmg_dask.errors import explain
 from pmg_dask.parallax.adapters.labels import position
-from pmg_dask.parallax.oracle import Model, ModelError, explain
+from pmg_dask.parallax.oracle import ModelError, Region
 
 _AFFINE = nn.Sequential, nn.Linear, nn.Identity, nn.Flatten, nn.Dropout, nn.BatchNorm1d
 
 
 def margin(logits: torch.Tensor, label: int, threshold: float | None = None) -> torch.Tensor:
-    """A differentiable score per row of `logits`, at least 0 where the class is accepted.
+    """Turn logits into a differentiable score that is at least 0 where a class is accepted.
 
-    The class must lead, or with a `threshold`, have at least that softmax probability.
+    Parameters
+    ----------
+    logits : torch.Tensor of shape (samples, classes)
+        A classifier's output.
+    label : int
+        The class.
+    threshold : float, optional
+        The softmax probability that the class must have. If unset, it must lead.
+
+    Returns
+    -------
+    torch.Tensor of shape (samples,)
+        The scores.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from pmg_dask.parallax.loss import margin
+    >>> margin(torch.tensor([[3.0, 1.0], [0.0, 2.0]]), label=0).tolist()
+    [2.0, -2.0]
     """
     others = torch.cat([logits[:, :label], logits[:, label + 1 :]], dim=1)
     if threshold is None:
@@ -30,7 +50,7 @@ def margin(logits: torch.Tensor, label: int, threshold: float | None = None) -> 
     return logits[:, label] - others.logsumexp(dim=1) - math.log(threshold / (1 - threshold))
 
 
-def from_function(accepts: Callable[[torch.Tensor], Any], like: torch.Tensor) -> Model:
+def from_function(accepts: Callable[[torch.Tensor], Any], like: torch.Tensor) -> Region:
     """A test that takes tensors of the type, and on the device, of `like`."""
     dtype = like.dtype if like.is_floating_point() else torch.float32
     return _model(accepts, like.device, dtype, linear=False)
@@ -38,13 +58,13 @@ def from_function(accepts: Callable[[torch.Tensor], Any], like: torch.Tensor) ->
 
 def from_module(
     module: nn.Module, label: Any, threshold: float | None, class_names: Any, device: str | None
-) -> Model:
+) -> Region:
     """A classifier that returns logits. The caller's module keeps its device and its mode."""
     if device is not None:
         try:
             target = torch.empty(0, device=device).device
         except (RuntimeError, AssertionError) as error:
-            raise ModelError(f"torch cannot use the device {device!r}: {explain(error)}") from None
+            raise ModelError(f"torch cannot use the device {device!r}: {explain(error)}") from error
         if _sample(module).device != target:
             module = copy.deepcopy(module).to(target)
     else:
@@ -78,7 +98,7 @@ def _sample(module: nn.Module) -> torch.Tensor:
 
 def _model(
     accepts: Callable[[torch.Tensor], Any], device: torch.device, dtype: torch.dtype, linear: bool
-) -> Model:
+) -> Region:
     gpu = device.type != "cpu"
 
     def place(x: np.ndarray) -> Any:
@@ -89,7 +109,7 @@ def _model(
         with torch.no_grad():
             return accepts(torch.as_tensor(points).to(dtype))
 
-    return Model(ask, place, gpu, linear)
+    return Region(ask, place, gpu, linear)
 
 
 @contextmanager

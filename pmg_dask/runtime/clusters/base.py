@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import Any
 import dask.config
 from distributed import Client, LocalCluster, Security
 
-from pmg_dask.errors import ClusterError
+from pmg_dask._base.console import counted
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.settings import GpuPool, Pool
 
@@ -41,12 +40,14 @@ PRIVATE_WORKER = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster that is up, of whatever kind."""
+
     client: Client
     description: str
     dashboard: str
     wait: float  # seconds without a usable worker after which the sweep gives up
     needs_gpu: bool = False  # then geometry waits for GPU workers, and never goes to the others
-    tend: Callable[[], None] = lambda: None  # called regularly, to replace workers or raise
+    keep_alive: Callable[[], None] = lambda: None  # called regularly, to replace workers or raise
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,6 @@ class WorkerCommand:
         count = [] if self.module == "dask_cuda.cli" else ["--nworkers", str(self.processes)]
         sizes = ["--nthreads", str(self.threads), "--memory-limit", str(memory // self.processes)]
         return ["-m", self.module, scheduler, *count, *sizes, *self.options, *PRIVATE_WORKER]
-
-
-def require(extra: str, *modules: str) -> None:
-    for module in modules:
-        if not importlib.util.find_spec(module):
-            raise ClusterError(
-                f"{module} is not installed: install pmg-dask with its {extra} extra"
-            )
 
 
 @contextmanager
@@ -128,9 +121,9 @@ def describe_pools(pools: Mapping[str, Pool], demand: Demand) -> str:
     if "gpu" not in pools:
         demand.check_fits(pools["cpu"].memory / pools["cpu"].cores, "each CPU worker")
     counts = {name: pool.count * WorkerCommand.of(pool).processes for name, pool in pools.items()}
-    return " and ".join(f"{n} {name.upper()} worker{'s' * (n != 1)}" for name, n in counts.items())
+    return " and ".join(counted(n, f"{name.upper()} worker") for name, n in counts.items())
 
 
 def driver_arguments(demand: Demand, out: str, config: str) -> list[str]:
     """What Python is given to run the sweep as a job."""
-    return ["-m", "pmg_dask", "run", demand.store, "--out", out, "--config", config]
+    return ["-m", "pmg_dask", "run", demand.folder, "--out", out, "--config", config]

@@ -10,17 +10,23 @@ from pathlib import Path
 from distributed import Client, Security
 from distributed.versions import VersionMismatchWarning
 
-from pmg_dask._base.validation import unknown
 from pmg_dask.errors import ClusterError
+from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import Cluster, address_of
 from pmg_dask.runtime.settings import ClusterSettings
 
-KINDS = ("local", "cuda", "slurm", "kubernetes")
+
+def is_address(text: str) -> bool:
+    """Whether this could name a scheduler, or a scheduler file."""
+    return ":" in text or text.endswith(".json") or Path(text).is_file()
 
 
-def check_address(address: str) -> None:
-    if ":" not in address and not address.endswith(".json") and not Path(address).is_file():
-        raise unknown("cluster", address, [*KINDS, "an address", "a scheduler file"])
+def check(settings: ClusterSettings) -> None:
+    """Nothing is known of such a cluster until it answers."""
+
+
+def describe(settings: ClusterSettings, demand: Demand) -> str:
+    return f"the cluster at {settings.cluster}"
 
 
 def borrow(client: Client, settings: ClusterSettings) -> Cluster:
@@ -29,7 +35,7 @@ def borrow(client: Client, settings: ClusterSettings) -> Cluster:
 
 
 @contextmanager
-def connect(address: str, settings: ClusterSettings) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
     """Reach a scheduler by its address or its scheduler file."""
     security = None
     if tls := settings.tls:
@@ -41,7 +47,7 @@ def connect(address: str, settings: ClusterSettings) -> Iterator[Cluster]:
         )
     # A job that starts along with its scheduler sets `wait`; a mistyped address should fail fast.
     timeout = settings.wait if "wait" in settings.model_fields_set else 10
-    with open_client(address, security, timeout) as client:
+    with open_client(str(settings.cluster), security, timeout) as client:
         yield borrow(client, settings)
 
 
@@ -55,4 +61,4 @@ def open_client(address: str, security: Security | None, timeout: float) -> Clie
             return Client(**where, security=security, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         reason = " ".join(str(error).split())
-        raise ClusterError(f"cannot reach a scheduler at {address}: {reason}") from None
+        raise ClusterError(f"cannot reach a scheduler at {address}: {reason}") from error

@@ -1,4 +1,8 @@
-"""A sweep on Kubernetes, through the Dask operator."""
+"""A sweep on Kubernetes, through the Dask operator.
+
+The objects are created here, and not by dask-kubernetes' `KubeCluster`, so that `--dry-run` prints
+exactly what would be applied, and so that readiness is judged by the pods themselves.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from pmg_dask._base.extras import require
 from pmg_dask.errors import ClusterError, InputError
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters import manifests
@@ -19,7 +24,6 @@ from pmg_dask.runtime.clusters.base import (
     describe_pools,
     driver_arguments,
     new_keys,
-    require,
 )
 from pmg_dask.runtime.clusters.existing import open_client
 from pmg_dask.runtime.clusters.manifests import Manifest
@@ -33,24 +37,27 @@ _STUCK = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CrashLoopBack
 
 def check(settings: ClusterSettings) -> None:
     _section(settings)
-    require("kubernetes", "dask_kubernetes", "cryptography")
+    require("kubernetes", "dask_kubernetes", "cryptography", error=ClusterError)
 
 
-def in_volume(settings: ClusterSettings, url: str) -> bool:
+def mounts(settings: ClusterSettings, url: str) -> bool:
     """Whether pods find this path on one of their volumes."""
     return any(map(PurePosixPath(url).is_relative_to, _section(settings).volumes))
 
 
-def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -> tuple[str, str]:
-    kube = _section(settings)
-    text = yaml.safe_dump_all(_objects(settings, demand, out if submit else None), sort_keys=False)
-    note = f"# The Secret {kube.name}-keys, with cert.pem and key.pem, is made for each sweep.\n"
-    return _describe(kube, demand), note + text
+def describe(settings: ClusterSettings, demand: Demand) -> str:
+    return f"Kubernetes, with {describe_pools(_section(settings).pools(), demand)}"
+
+
+def scripts(settings: ClusterSettings, demand: Demand, out: str | None) -> str:
+    secret = f"{_section(settings).name}-keys"
+    note = f"# The Secret {secret}, with cert.pem and key.pem, is made for each sweep.\n"
+    return note + str(yaml.safe_dump_all(_objects(settings, demand, out), sort_keys=False))
 
 
 def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
     kube = _section(settings)
-    _describe(kube, demand)
+    describe(settings, demand)
     _create(kube, _objects(settings, demand, out), new_keys()[1])
     kubectl = f"kubectl -n {kube.namespace}"
     return (
@@ -65,7 +72,7 @@ def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
 @contextmanager
 def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
     kube = _section(settings)
-    description = _describe(kube, demand)
+    description = describe(settings, demand)
     security, files = new_keys()
     owner = _create(kube, _objects(settings, demand, None), files)
     with ExitStack() as stack:
@@ -77,11 +84,11 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
         client = stack.enter_context(open_client(f"tls://{LOOPBACK}:{port}", security, 60))
         link = f"http://{LOOPBACK}:{web}/status"
 
-        def tend() -> None:
+        def keep_alive() -> None:
             if not client.nthreads():
                 _pods(kube, "worker")
 
-        yield Cluster(client, description, link, kube.wait, bool(kube.gpu), tend)
+        yield Cluster(client, description, link, kube.wait, bool(kube.gpu), keep_alive)
 
 
 def _section(settings: ClusterSettings) -> Kubernetes:
@@ -90,13 +97,9 @@ def _section(settings: ClusterSettings) -> Kubernetes:
     return settings.kubernetes
 
 
-def _describe(kube: Kubernetes, demand: Demand) -> str:
-    return f"Kubernetes, with {describe_pools(kube.pools(), demand)}"
-
-
 def _objects(settings: ClusterSettings, demand: Demand, out: str | None) -> list[Manifest]:
-    for url in filter(None, [demand.store, out]):
-        if "://" not in url and not in_volume(settings, url):
+    for url in filter(None, [demand.folder, out]):
+        if "://" not in url and not mounts(settings, url):
             raise InputError(
                 f"pods cannot see {url}: use an object store's URL, or a path under one of "
                 "kubernetes.volumes"
@@ -145,11 +148,13 @@ def _create(kube: Kubernetes, objects: list[Manifest], keys: dict[str, str]) -> 
             409: f"`kubectl delete {first['kind']} {kube.name}`, or set another kubernetes.name",
         }
         hint = hints.get(error.response.status_code if error.response else 0)
-        raise ClusterError(f"Kubernetes refuses: {error}" + (f": {hint}" if hint else "")) from None
+        raise ClusterError(
+            f"Kubernetes refuses: {error}" + (f": {hint}" if hint else "")
+        ) from error
     except ClusterError:
         raise
     except Exception as error:  # kr8s passes on whatever its transport or kubeconfig raises
-        raise ClusterError(f"cannot reach Kubernetes: {error}") from None
+        raise ClusterError(f"cannot reach Kubernetes: {error}") from error
     return owner
 
 

@@ -22,6 +22,8 @@ from dask.system import CPU_COUNT
 from distributed.diagnostics import nvml
 from distributed.system import MEMORY_LIMIT
 
+from pmg_dask._base.console import counted
+from pmg_dask._base.extras import require
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import (
@@ -31,10 +33,17 @@ from pmg_dask.runtime.clusters.base import (
     WorkerCommand,
     address_of,
     dashboard_link,
-    require,
     scheduler,
 )
 from pmg_dask.runtime.settings import ClusterSettings, GpuPool, Pool
+
+
+def check(settings: ClusterSettings) -> None:
+    count_gpus(settings)
+
+
+def describe(settings: ClusterSettings, demand: Demand) -> str:
+    return _in_words(*size(settings, demand))
 
 
 def count_gpus(settings: ClusterSettings) -> int:
@@ -43,7 +52,7 @@ def count_gpus(settings: ClusterSettings) -> int:
         return 0
     asked = settings.cluster == "cuda" or settings.needs_gpu
     if asked:
-        require("cuda12 or cuda13", "cupy", "dask_cuda")
+        require("cuda12 or cuda13", "cupy", "dask_cuda", error=ClusterError)
     elif not all(map(importlib.util.find_spec, ["cupy", "dask_cuda"])):
         return 0
     count = int(nvml.device_get_count())
@@ -65,10 +74,10 @@ def size(settings: ClusterSettings, demand: Demand) -> tuple[int, int]:
     return gpus, settings.workers or max(1, min(CPU_COUNT - 2 * gpus, useful, fitting))
 
 
-def describe(gpus: int, cpus: int) -> str:
-    workers = f"{cpus} CPU worker{'s' * (cpus != 1)}"
+def _in_words(gpus: int, cpus: int) -> str:
+    workers = counted(cpus, "CPU worker")
     if gpus:
-        return f"this machine, with {gpus} GPU{'s' * (gpus != 1)} (dask-cuda) and {workers}"
+        return f"this machine, with {counted(gpus, 'GPU')} (dask-cuda) and {workers}"
     return f"this machine, with {workers} and no GPU"
 
 
@@ -98,13 +107,13 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
             stack.callback(_stop, process)
             processes.append(process)
 
-        def tend() -> None:
+        def keep_alive() -> None:
             if any(process.poll() is not None for process in processes):
                 last = Path(log.name).read_text(errors="replace").strip().rpartition("\n")[2]
                 raise ClusterError(f"the workers on this machine stopped: {last}")
 
         link = dashboard_link(client, settings.dashboard)
-        yield Cluster(client, describe(gpus, cpus), link, settings.wait, bool(gpus), tend)
+        yield Cluster(client, _in_words(gpus, cpus), link, settings.wait, bool(gpus), keep_alive)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

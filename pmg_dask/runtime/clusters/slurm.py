@@ -1,4 +1,8 @@
-"""Workers as SLURM jobs, whose scripts dask-jobqueue writes. The scheduler runs in the driver."""
+"""Workers as SLURM jobs. The scheduler runs in the driver.
+
+dask-jobqueue writes the job scripts, but the jobs are submitted here: its own cluster only logs an
+`sbatch` that is refused, and has one kind of job where a sweep needs two.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,7 @@ from typing import Any
 from distributed import Client
 from distributed.utils import get_ip, get_ip_interface
 
+from pmg_dask._base.extras import require
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import (
@@ -33,7 +38,6 @@ from pmg_dask.runtime.clusters.base import (
     describe_pools,
     driver_arguments,
     new_keys,
-    require,
     scheduler,
     tls_options,
 )
@@ -44,21 +48,30 @@ _FALSE_STARTS = 3
 
 
 def check(settings: ClusterSettings) -> None:
-    require("slurm", "dask_jobqueue", "cryptography")
+    require("slurm", "dask_jobqueue", "cryptography", error=ClusterError)
 
 
-def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -> tuple[str, str]:
+def describe(settings: ClusterSettings, demand: Demand) -> str:
+    return f"SLURM, with {describe_pools(settings.slurm.pools(), demand)}"
+
+
+def mounts(settings: ClusterSettings, url: str) -> bool:
+    """Jobs see the file systems that the login node does, and no others."""
+    return False
+
+
+def scripts(settings: ClusterSettings, demand: Demand, out: str | None) -> str:
     slurm = settings.slurm
-    scripts = [_driver_script(slurm, demand, out, f"{slurm.directory}/sweep.json")] * submit
+    texts = [_driver_script(slurm, demand, out, f"{slurm.directory}/sweep.json")] if out else []
     for name, pool in slurm.pools().items():
         keys = f"{slurm.directory}/keys"
-        scripts.append(_worker_script(slurm, name, pool, "tls://SCHEDULER:PORT", keys, name))
-    return _describe(slurm, demand), "\n".join(scripts)
+        texts.append(_worker_script(slurm, name, pool, "tls://SCHEDULER:PORT", keys, name))
+    return "\n".join(texts)
 
 
 def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
     slurm = settings.slurm
-    _describe(slurm, demand)
+    describe(settings, demand)
     _try_out(slurm)
     config = _directory(slurm) / f"sweep-{uuid.uuid4().hex[:8]}.json"
     config.write_text(settings.model_dump_json(exclude_unset=True, indent=2))
@@ -69,12 +82,12 @@ def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
 @contextmanager
 def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
     slurm = settings.slurm
-    description = _describe(slurm, demand)
+    description = describe(settings, demand)
     _try_out(slurm)
     try:
         host = get_ip_interface(slurm.interface) if slurm.interface else get_ip()
     except ValueError as error:
-        raise ClusterError(f"slurm.interface: {error}") from None
+        raise ClusterError(f"slurm.interface: {error}") from error
     security, files = new_keys()
     with ExitStack() as stack:
         # Only its owner may enter a temporary directory.
@@ -88,8 +101,8 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
         jobs = _Jobs(slurm, client, keys)
         stack.callback(jobs.cancel)
         link = dashboard_link(client, settings.dashboard)
-        # A queue may take any time. `tend` raises if the jobs cannot run at all.
-        yield Cluster(client, description, link, math.inf, bool(slurm.gpu), jobs.tend)
+        # A queue may take any time. `keep_alive` raises if the jobs cannot run at all.
+        yield Cluster(client, description, link, math.inf, bool(slurm.gpu), jobs.keep_alive)
 
 
 @dataclass
@@ -109,7 +122,7 @@ class _Jobs:
         self._false_starts = Counter[str]()
         self._next_poll = 0.0
 
-    def tend(self) -> None:
+    def keep_alive(self) -> None:
         if time.monotonic() < self._next_poll:
             return
         self._next_poll = time.monotonic() + _POLL_SECONDS
@@ -150,10 +163,6 @@ class _Jobs:
                 raise ClusterError(
                     f"the {job.pool} pool's jobs end before their workers join: {lines[-1]} ({log})"
                 )
-
-
-def _describe(slurm: Slurm, demand: Demand) -> str:
-    return f"SLURM, with {describe_pools(slurm.pools(), demand)}"
 
 
 def _directory(slurm: Slurm) -> Path:

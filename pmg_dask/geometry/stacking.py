@@ -18,7 +18,7 @@ with np.errstate(invalid="ignore"):
 
 
 @dataclass(frozen=True)
-class Batch:
+class Stack:
     """Clouds of at most n points, each numbered from its centre outwards.
 
     That numbering lets the searches for neighbours and for edges end early.
@@ -33,7 +33,7 @@ class Batch:
     units: np.ndarray  # (clouds,) a power of two near the diameter: distances are in this unit
 
 
-def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
+def stack(clouds: Sequence[Array], xp: ModuleType) -> Stack:
     """Move non-empty, finite clouds of one width to the device of `xp`."""
     sizes = np.array([len(cloud) for cloud in clouds])
     n = int(sizes.max())
@@ -58,7 +58,7 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Batch:
     rows = xp.argsort(nearness(x[cloud, centre]), axis=1)
     order = cloud[:, None] * n + rows
     points = x.reshape(-1, x.shape[2]).take(order, axis=0)
-    return Batch(points, given[:, 0].copy(), means, norms.take(order), rows, sizes, units)
+    return Stack(points, given[:, 0].copy(), means, norms.take(order), rows, sizes, units)
 
 
 def _pad(clouds: Sequence[Array], n: int, xp: ModuleType) -> Array:

@@ -1,0 +1,140 @@
+"""Options: those that several commands take, groups of them, and their help."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, get_args, get_type_hints
+
+from typer import Option
+from typer.core import TyperCommand
+
+MEASURING = "pmg_dask.measures.settings:Settings"
+CLUSTERS = "pmg_dask.runtime.settings:ClusterSettings"
+SELECTING = "pmg_dask.plan.selection:Selection"
+
+
+def option(help: str, *names: str) -> Any:
+    """An option whose help says what its default is, if it has one."""
+    return Option(*names, help=help, show_default=False)
+
+
+def setting(section: str, field: str, *names: str) -> Any:
+    """An option for a field of the settings `module:Class`, whose description is its help.
+
+    That is looked up only when help is shown, since importing the settings takes 0.1 s.
+    """
+    return option(f"{section}#{field}", *names)
+
+
+def _description(reference: str) -> str:
+    from pmg_dask._base.reference import default_text
+
+    section, _, name = reference.partition("#")
+    field = pkgutil.resolve_name(section).model_fields[name]
+    default = "" if field.default is False else default_text(field).strip('"')
+    text = f"{field.description} By default, {default}." if default else field.description
+    return str(text)
+
+
+class Command(TyperCommand):
+    """A command whose help lists each group of options under its own heading."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        parameter: Any
+        for parameter in self.get_params(ctx):
+            if (parameter.help or "").startswith("pmg_dask."):
+                parameter.help = _description(parameter.help)
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            heading = getattr(parameter, "rich_help_panel", None) or usual
+            sections.setdefault(heading, []).append(parameter.get_help_record(ctx))
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+class Group:
+    """Options that belong together: a dataclass, whose docstring is their heading."""
+
+    def given(self) -> dict[str, Any]:
+        """Those that the user set, by name."""
+        values = vars(self).items()
+        return {name: value for name, value in values if value is not None and value is not False}
+
+
+def with_groups(function: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each `Group` parameter as options, and gather them again."""
+    hints = get_type_hints(function, include_extras=True)
+    groups = {
+        name: hint
+        for name, hint in hints.items()
+        if isinstance(hint, type) and issubclass(hint, Group)
+    }
+    parameters = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name in groups:
+            parameters += _options_of(groups[name])
+        else:
+            parameters.append(
+                parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
+            )
+
+    @wraps(function)
+    def flat(**options: Any) -> None:
+        gathered = {
+            name: group(**{field: options.pop(field) for field in group.__annotations__})
+            for name, group in groups.items()
+        }
+        function(**options, **gathered)
+
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat
+
+
+def _options_of(group: Any) -> list[inspect.Parameter]:
+    hints = get_type_hints(group, include_extras=True)
+    parameters = []
+    for field in dataclasses.fields(group):
+        get_args(hints[field.name])[1].rich_help_panel = group.__doc__.rstrip(".")
+        required = field.default is dataclasses.MISSING
+        parameters.append(
+            inspect.Parameter(
+                field.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=inspect.Parameter.empty if required else field.default,
+                annotation=hints[field.name],
+            )
+        )
+    return parameters
+
+
+StoreToFill = Annotated[str, Option(help="The store's path or URL. It is made if need be.")]
+Replace = Annotated[bool, option("Replace stored runs that have other data.", "--replace")]
+DryRun = Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")]
+
+
+@dataclass(frozen=True)
+class Where(Group):
+    """Where the work runs."""
+
+    cluster: Annotated[str | None, setting(CLUSTERS, "cluster")] = None
+    workers: Annotated[int | None, setting(CLUSTERS, "workers")] = None
+    dashboard: Annotated[str | None, setting(CLUSTERS, "dashboard")] = None
+
+
+@dataclass(frozen=True)
+class Cells(Group):
+    """Which cells to sweep (separate names by commas)."""
+
+    models: Annotated[str | None, setting(SELECTING, "model")] = None
+    seeds: Annotated[str | None, setting(SELECTING, "seed")] = None
+    classes: Annotated[str | None, setting(SELECTING, "label")] = None
+
+    def as_settings(self) -> dict[str, Any]:
+        return {"select": {"model": self.models, "seed": self.seeds, "label": self.classes}}

@@ -1,0 +1,26 @@
+"""From a finished workload to what `analyze` and `sweep` return."""
+
+from __future__ import annotations
+
+import warnings
+
+import xarray as xr
+
+from pmg_dask.analysis import sensitivity
+from pmg_dask.pipeline.loop import Workload
+from pmg_dask.results.dataset import to_dataset
+
+
+def dataset_of(workload: Workload) -> xr.Dataset:
+    others = {change: to_dataset(tally) for change, tally in workload.variants.items()}
+    return sensitivity.attach(to_dataset(workload.tally), others)
+
+
+def warn_of_failures(dataset: xr.Dataset) -> None:
+    """The other cells are worth returning, but a failure must not pass unseen."""
+    failed = dataset["status"].values == "failed"
+    if failed.any():
+        cells = int((dataset["n_samples"] > 0).sum())
+        cause = dataset.attrs.get("traceback") or dataset["reason"].values[failed][0]
+        message = f"{failed.sum():,} of {cells:,} cells failed. The first:\n{cause}"
+        warnings.warn(message.strip(), RuntimeWarning, stacklevel=3)

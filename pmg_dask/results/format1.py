@@ -1,0 +1,46 @@
+"""Reading results of format 1. Nothing here may follow later changes to the measures."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pmg_dask.measures.outcome import Outcome
+
+_BARS = ["holes", "total_persistence", "mean_persistence", "persistence_density"]
+_DEFAULTS = [
+    *("tle", "mle", "paper_curvature", "curvature", "curvature_fit", "gaussian_curvature"),
+    *_BARS,
+    *(f"fine_{name}" for name in _BARS),
+    *("variance", "participation_ratio", "nearest_mean_distance", "cdnv"),
+]
+
+
+def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of pmg.json, as `saved_plan` reads it."""
+    measures: list[str] = []
+    for name in content["settings"]["measures"] or ["default"]:
+        measures += _DEFAULTS if name == "default" else [name]
+    steps = {}
+    for key in content["steps"]:  # such as "dimension v1 k=20", or "own width v3f2a"
+        words = key.split()
+        steps[" ".join(words[:2]) if words[0] == "own" else words[0]] = key
+    custom = [step | {"sees": "STORED" if step["whole"] else "DRAWS"} for step in content["own"]]
+    return content | {"measures": measures, "steps": steps, "custom": custom}
+
+
+def upgrade_outcome(flat: dict[str, Any]) -> Outcome:
+    """Format 1 kept one mapping, in which text stood for the reason why a value was missing."""
+    if "failed" in flat:
+        return Outcome.failed(flat["failed"])
+    values, reasons, data = {}, {}, {}
+    duplicates, undefined = flat.pop("duplicates", None), flat.pop("undefined", "")
+    for name, value in flat.items():
+        if isinstance(value, str):
+            reasons[name] = value
+        elif type(value) in (int, float):
+            values[name] = value
+        else:
+            data[name] = value
+    return Outcome(
+        values, reasons, data, "undefined" if undefined else "done", undefined, duplicates
+    )

@@ -1,0 +1,56 @@
+"""A plan as the content of pmg.json, which finds its records without the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pmg_dask.measures.recipe import Recipe
+from pmg_dask.measures.settings import Settings
+from pmg_dask.measures.steps import ClassStep, Sees, Step
+from pmg_dask.plan.cells import Plan
+from pmg_dask.store.runs import Run
+
+FORMAT = 2
+
+
+def encode(plan: Plan) -> dict[str, Any]:
+    recipe = plan.recipe
+    custom = []
+    for step in recipe.custom:
+        entry: dict[str, Any] = {"name": step.name, "measures": step.measures}
+        if saved := recipe.steps.get(step.name):
+            run_keys = plan.run_keys[step.name] if saved.run_key else None
+            entry |= {"sees": saved.sees.name, "run_keys": run_keys}
+        custom.append(entry)
+    return {
+        "format": FORMAT,
+        "settings": recipe.settings.model_dump(),
+        "measures": list(recipe.meanings),
+        "steps": recipe.keys,
+        "custom": custom,
+        "classes": plan.classes,
+        "runs": [vars(run) for run in plan.runs],
+    }
+
+
+def decode(content: Mapping[str, Any]) -> Plan:
+    """The plan can read its records, whatever version of each step wrote them. It cannot run."""
+    runs = [Run(**run) for run in content["runs"]]
+    settings = Settings.parse(content["settings"] | {"measures": content["measures"]})
+    recipe = Recipe(settings, [_stand_in(entry, runs) for entry in content["custom"]])
+    recipe.keys = {name: content["steps"][name] for name in recipe.steps}
+    return Plan(runs, recipe, content["classes"])
+
+
+def _stand_in(entry: Mapping[str, Any], runs: list[Run]) -> Step:
+    """A step of the user's own, without its function."""
+    fields = {"name": entry["name"], "version": "", "measures": entry["measures"]}
+    if "sees" not in entry:
+        return Step(**fields)
+    if entry["run_keys"]:
+        by_run = {
+            tuple(run.axes.items()): key for run, key in zip(runs, entry["run_keys"], strict=True)
+        }
+        fields["run_key"] = lambda axes: by_run[tuple(axes.items())]
+    return ClassStep(**fields, sees=Sees[entry["sees"]])

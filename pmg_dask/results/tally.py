@@ -1,0 +1,148 @@
+"""Keeping count of what a plan has and lacks, as records arrive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from pmg_dask.measures.outcome import Outcome, average
+from pmg_dask.measures.steps import AcrossClasses, Cost, Sees
+from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.cost import cell_cost
+from pmg_dask.plan.tasks import Record, RunInfo, Work
+from pmg_dask.store.runs import embeddings_path
+
+STATUSES = ("done", "undefined", "pending", "failed")
+"""A cell has the last of these that any of its steps has."""
+
+_UNDEFINED, _PENDING = STATUSES.index("undefined"), STATUSES.index("pending")
+
+
+class Tally:
+    """The state of every cell of a plan. Diagrams are summarised as they pass, and not kept.
+
+    Its tables have a row per cell, and a column per step.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.runs, self.cells = plan, plan.runs, plan.cells
+        recipe, count = plan.recipe, len(plan.cells)
+        self.values = {name: np.full(count, np.nan) for name in [*recipe.meanings, "duplicates"]}
+        self.devices: set[str] = set()
+        self.traceback = ""  # of the first failure
+
+        self._steps = list(recipe.steps.values())
+        self._columns = {key: i for i, key in enumerate(recipe.keys.values())}
+        self._input_keys = [plan.input_keys(step) for step in self._steps]
+        self._rows: list[dict[str, list[int]]] = []  # cells with the same input share a record
+        for i, keys in enumerate(self._input_keys):
+            first = self._input_keys.index(keys)
+            self._rows.append(self._rows[first] if first < i else positions(keys))
+        self._states = np.full((count, len(self._steps)), _PENDING, np.int8)
+
+        # By step and then by cell: why measures have no value. Equal mappings are one object.
+        self._reasons: dict[str, list[Mapping[str, str]]] = {
+            name: [{}] * count for name in recipe.steps
+        }
+        self._distinct_reasons: dict[tuple[tuple[str, str], ...], Mapping[str, str]] = {}
+        for name in recipe.across_classes:
+            lacking = dict.fromkeys(recipe.names[name], "needs every class of a run of two or more")
+            self._reasons[name] = [lacking] * count
+        self._waiting: dict[tuple[str, int], dict[int, Outcome]] = {}  # by step and run, then cell
+
+    def add(self, records: Iterable[Record], device: str) -> None:
+        """Take in the records that belong to this plan. A failure never replaces a result."""
+        recipe = self.plan.recipe
+        for input_key, step_key, draws in records:
+            column = self._columns.get(step_key)
+            if column is None or not (rows := self._rows[column].get(input_key)):
+                continue
+            if self._states[rows[0], column] <= _UNDEFINED:
+                continue
+            step = self._steps[column]
+            readings = [
+                step.read(draw, recipe.settings) if draw.status == "done" else draw
+                for draw in draws
+            ]
+            outcome = average(readings, recipe.names[step.name])
+            merged = [draw.duplicates for draw in draws if draw.duplicates is not None]
+            for row in rows:
+                self._states[row, column] = STATUSES.index(outcome.status)
+                self._enter(row, step.name, outcome)
+                if merged and step.sees is not Sees.NULL:
+                    self.values["duplicates"][row] = sum(merged) / len(merged)
+            if outcome.status == "failed":
+                self.traceback = self.traceback or outcome.data.get("traceback", "")
+                continue
+            self.devices.add(device)
+            for across in recipe.across_classes.values():
+                if across.per_class.name == step.name:
+                    for row in rows:
+                        self._gather(across, row, draws[0])
+
+    def forget_failures(self) -> None:
+        """Make failed steps pending, as they are about to be tried again."""
+        for row, column in np.argwhere(self._states > _PENDING).tolist():
+            self._states[row, column] = _PENDING
+            self._reasons[self._steps[column].name][row] = {}
+        self.traceback = ""
+
+    def missing(self) -> list[Work]:
+        """The pending or failed steps, each distinct input once."""
+        runs = [RunInfo(run.axes, run.width, embeddings_path(run)) for run in self.runs]
+        lacking = self._states > _UNDEFINED
+        for column, rows in enumerate(self._rows):
+            if repeats := [row for _, *others in rows.values() for row in others]:
+                lacking[repeats, column] = False
+        alike: dict[object, tuple[tuple[str, ...], Cost]] = {}
+        works = []
+        for row, (cell, flags) in enumerate(zip(self.cells, lacking.tolist(), strict=True)):
+            if not (columns := tuple(column for column, flag in enumerate(flags) if flag)):
+                continue
+            run = runs[cell.run]
+            if (kind := (columns, cell.n_samples, cell.size, cell.draws, run.width)) not in alike:
+                steps = [self._steps[column] for column in columns]
+                alike[kind] = tuple(step.name for step in steps), cell_cost(steps, cell, run.width)
+            names, cost = alike[kind]
+            keys = tuple(self._input_keys[column][row] for column in columns)
+            works.append(Work(cell, run, names, keys, cost))
+        return works
+
+    def statuses(self) -> np.ndarray:
+        """Each cell's position in `STATUSES`."""
+        return self._states.max(axis=1, initial=0)
+
+    def reasons(self) -> list[tuple[Mapping[str, str], ...]]:
+        """For each cell and each step, why measures have no value. Pending is no reason."""
+        saved = len(self._steps)
+        by_cell = zip(*self._reasons.values(), strict=True)
+        pending = (self.statuses() == _PENDING).tolist()
+        return [row[:saved] if waits else row for row, waits in zip(by_cell, pending, strict=True)]
+
+    def _enter(self, row: int, step: str, outcome: Outcome) -> None:
+        reasons = tuple(outcome.reasons.items())
+        self._reasons[step][row] = self._distinct_reasons.setdefault(reasons, outcome.reasons)
+        for name, value in outcome.values.items():
+            self.values[name][row] = value
+
+    def _gather(self, step: AcrossClasses, row: int, summary: Outcome) -> None:
+        """Hold a class's summary until its whole run is in, and then combine them."""
+        run, recipe = self.cells[row].run, self.plan.recipe
+        summaries = self._waiting.setdefault((step.name, run), {})
+        summaries[row] = summary
+        if len(summaries) == len(self.runs[run].labels) > 1:
+            del self._waiting[step.name, run]
+            rows = sorted(summaries)
+            outcomes = step.function([summaries[row] for row in rows], recipe.settings)
+            for row, outcome in zip(rows, outcomes, strict=True):
+                reading = step.read(outcome, recipe.settings)
+                self._enter(row, step.name, average([reading], recipe.names[step.name]))
+
+
+def positions(keys: Sequence[str]) -> dict[str, list[int]]:
+    """Where each distinct key stands."""
+    rows: dict[str, list[int]] = {}
+    for row, key in enumerate(keys):
+        rows.setdefault(key, []).append(row)
+    return rows
