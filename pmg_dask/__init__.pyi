@@ -3,6 +3,7 @@ from . import models as models
 from . import parallax as parallax
 from . import report as report
 from . import training as training
+from .analysis.claims import verdicts as verdicts
 from .analysis.correlation import correlate as correlate
 from .errors import ClusterError as ClusterError
 from .errors import InputError as InputError

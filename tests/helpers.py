@@ -4,14 +4,24 @@ import io
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 
 from pmg_dask import cli
+from pmg_dask._base.axes import AXES, place
+from pmg_dask.measures.recipe import Recipe
+from pmg_dask.measures.settings import Settings
+from pmg_dask.pipeline.loop import InProcess, Workload
+from pmg_dask.plan.cells import Plan
+from pmg_dask.results.dataset import to_dataset
+from pmg_dask.store.classes import group_rows
+from pmg_dask.store.runs import Run
 
 PMG = [sys.executable, "-m", "pmg_dask"]
 
@@ -113,3 +123,28 @@ def assert_matches_study(data, results):
         "curvature": [0.281, 0.293, 0.465],
     }
     np.testing.assert_allclose(r.loc[list(published)], list(published.values()), atol=0.005)
+
+
+def real_run(data):
+    """ResNet-18's embeddings of CIFAR-100's test images, sorted by class."""
+    with np.load(data / "cifar100" / "resnet18_0_test.npz") as arrays:
+        return {name: arrays[name] for name in ("embeddings", "labels", "predictions")}
+
+
+def study(runs, **settings):
+    """What a sweep of these arguments of `add_run` gives, with no store and no cluster."""
+    described, arrays = [], []
+    for arguments in map(dict, runs):
+        x, depth = arguments.pop("embeddings"), arguments.pop("depth", None)
+        axes = place({axis: arguments.pop(axis, None) for axis in AXES})
+        classes = group_rows(len(x), **arguments)
+        run = Run.of(axes, (x[rows] for rows in classes.members()), classes)
+        described.append(replace(run, depth=depth))
+        arrays.append(x[classes.rows])
+
+    def rows_of(cell):
+        return arrays[cell.run][cell.start : cell.start + cell.n_samples]
+
+    workload = Workload(Plan(described, Recipe.of(Settings.parse(settings))))
+    workload.run(InProcess(rows_of, gpu=False, on_error=lambda *failure: pytest.fail(str(failure))))
+    return to_dataset(workload.tally)

@@ -15,11 +15,17 @@ ABOUT_CELLS = {
     "accuracy": "Share of the class's samples that were predicted correctly",
     "n_samples": "Points in the class",
     "n_measured": "Points in each sample that was measured",
-    "duplicates": "Points of such a sample that were merged with another",
-    "comparable": "Whether the class is large enough to enter correlations",
+    "duplicates": "Rows that repeat another, exactly or nearly, and are left out of the geometry",
+    "comparable": "Whether the class has the common size, which most correlations need",
     "held_out": "Whether the accuracy is on samples that the model was not trained on",
     "status": "done, undefined, failed or pending; empty where the run lacks the class",
     "reason": "Why values are missing",
+    "n_usable": "The rows that remain",
+    "n_wild": "Rows that are far from the rest of the class, and are left out of the geometry",
+    "same_rows": "Whether the accuracy was counted on the rows that were measured",
+    "layer_depth": "The layer's place in its network, where that is known",
+    "duplicate_rows": "The first 1,000 duplicates, by their rows in the user's data",
+    "wild_rows": "The first 1,000 wild rows, numbered in the same way",
 }
 """The variables that results hold beside the measures."""
 
@@ -45,3 +51,8 @@ def natural_order(names: Iterable[str]) -> list[str]:
         return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
     return sorted(set(names), key=key)
+
+
+def is_training(split: str) -> bool:
+    """Whether a split's name says that models were trained on it."""
+    return bool(re.search("(?<![a-z])train", split.lower()))

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+import dis
 import importlib
 import importlib.util
+import inspect
+import io
 import sys
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
 import xxhash
 
+from pmg_dask._base.local_modules import (
+    Modules,
+    file_digest,
+    imported_by,
+    is_local,
+    make_importable,
+    names_imported,
+)
 from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError, PmgError, explain
 
 
 class Reference(NamedTuple):
-    """`home` is a path that ends in .py, or the name of a module."""
+    """`home` is the name of a module, or a path that ends in .py.
+
+    As for a script, the files beside such a path can be imported.
+    """
 
     home: str
     name: str
@@ -48,12 +63,20 @@ class Reference(NamedTuple):
             raise InputError(missing)
         return Path(spec.origin)
 
+    def local_modules(self) -> Modules:
+        """The user's own modules that the code imports, at any depth."""
+        file = self.file().absolute()
+        if self.is_file:
+            return imported_by(names_imported(file), file.parent)
+        return imported_by([self.home])
+
     def load(self) -> Any:
         """Run the code, unless this version of it has run already, and return the named object."""
-        file = self.file().absolute()
+        file, modules = self.file().absolute(), self.local_modules()
+        make_importable(modules, file.parent if self.is_file else None)
         try:
             if self.is_file:
-                module = _run_file(file, file_digest(file))
+                module = _run_file(file, _joined_digests([file, *modules.values()]))
             else:
                 module = importlib.import_module(self.home)
         except PmgError:
@@ -66,33 +89,68 @@ class Reference(NamedTuple):
         return getattr(module, self.name)
 
 
-def file_version(path: Path) -> tuple[Path, tuple[int, ...]]:
-    """A key for caches, which a rewritten file does not share."""
-    stat = path.stat()
-    return path.absolute(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+class Portable:
+    """A function that can be sent to a worker, with word of the local modules that it needs.
+
+    `digest` changes with the function and with those modules.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        recorder = _Recorder(buffer := io.BytesIO())
+        recorder.dump(function)
+        self._function: Callable[..., Any] | None = function
+        self._pickled = buffer.getvalue()
+        # A script, or a file that `Reference` ran, cannot be imported: its code is in the pickle.
+        file = Path(getattr(inspect.getmodule(function), "__file__", None) or "").absolute()
+        self._folder = file.parent if file.is_file() and is_local(file) else None
+        self._modules = imported_by(recorder.modules, self._folder)
+        files = [*([file] if file.is_file() else []), *self._modules.values()]
+        self.digest = xxhash.xxh3_64_hexdigest(self._pickled + _joined_digests(files).encode())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_function": None}
+
+    def __call__(self, *arguments: Any) -> Any:
+        """It is unpickled only now, so that a module which a worker lacks fails just the cell."""
+        if self._function is None:
+            make_importable(self._modules)
+            self._function = cloudpickle.loads(self._pickled)
+        return self._function(*arguments)
 
 
-def file_digest(path: Path) -> str:
-    return _digest(*file_version(path))
+class _Recorder(cloudpickle.Pickler):
+    """Notes the modules that a pickle refers to, and those that its functions import."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, ModuleType):
+            self.modules.add(obj.__name__)
+        elif isinstance(obj, FunctionType | type):
+            self.modules.add(obj.__module__ or "builtins")
+        elif isinstance(obj, CodeType):
+            imported = ""
+            for instruction in dis.get_instructions(obj):
+                if instruction.opname == "IMPORT_NAME":
+                    self.modules.add(imported := instruction.argval)
+                elif instruction.opname == "IMPORT_FROM":
+                    self.modules.add(f"{imported}.{instruction.argval}")
+        self.modules.discard("__main__")
+        return super().reducer_override(obj)
 
 
-@lru_cache(4096)
-def _digest(path: Path, version: object) -> str:
-    state = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            state.update(block)
-    return state.hexdigest()
+def _joined_digests(files: Iterable[Path]) -> str:
+    return " ".join(map(file_digest, files))
 
 
 @lru_cache(8)
-def _run_file(path: Path, digest: str) -> ModuleType:
-    """Run a file as a module. As for a script, the files beside it can be imported."""
-    module = ModuleType(f"pmg_user_{digest}")
+def _run_file(path: Path, digests: str) -> ModuleType:
+    """Run a file as a module."""
+    module = ModuleType(f"pmg_user_{xxhash.xxh3_64_hexdigest(digests.encode())}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     cloudpickle.register_pickle_by_value(module)  # no worker could import it by that name
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module

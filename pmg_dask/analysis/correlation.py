@@ -1,118 +1,41 @@
-"""Pairing each measure with accuracy, and correlating them. The class is the unit."""
+"""Correlating each measure with accuracy, across classes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pmg_dask.analysis import formulas
-from pmg_dask.errors import InputError
+from pmg_dask.analysis.controls import (
+    Names,
+    chosen_controls,
+    chosen_variables,
+    partial_correlation,
+    usable_controls,
+)
+from pmg_dask.analysis.groups import LOG_SIZE, Group, Pairs, group_axes, groups, measure_names
 
 PERMUTATIONS = 9_999
-CONTROLS = ("variance", "nearest_mean_distance")
-"""What a partial correlation holds fixed."""
 
-_ABOUT = ("accuracy", "n_samples", "comparable", "held_out")
-_BLANK: dict[str, Any] = {
+_NO_STATISTICS: dict[str, Any] = {
     **dict.fromkeys(["pearson_r", "ci_low", "ci_high", "p_value"], np.nan),
     **dict.fromkeys(["n_classes", "n_left_out"], 0),
     **dict.fromkeys(["p_holm", "spearman_rho", "seed_r_low", "seed_r_high"], np.nan),
     **dict.fromkeys(["partial_r", "partial_ci_low", "partial_ci_high"], np.nan),
-    **dict.fromkeys(["accuracy_from", "note"], ""),
+    **dict.fromkeys(["accuracy_from", "note", "controls", "decided_by"], ""),
+    **dict.fromkeys(["r_without", "null_r"], np.nan),
 }
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """The points that one correlation rests on: a measure and the accuracy, averaged over seeds."""
-
-    classes: np.ndarray  # positions on the label axis
-    values: np.ndarray
-    accuracies: np.ndarray
-
-    def obstacle(self) -> str:
-        """Why there is no correlation, or nothing if there is one."""
-        if len(self.classes) < formulas.LEAST:
-            return f"fewer than {formulas.LEAST} classes have a value"
-        for what, x in ("the measure", self.values), ("accuracy", self.accuracies):
-            if formulas.is_constant(x):
-                return f"{what} is the same for every class"
-        return ""
-
-    def pearson(self) -> float:
-        return formulas.pearson(self.values, self.accuracies)
-
-
-@dataclass(frozen=True)
-class Group:
-    """One model, at one place on each of the other axes. Arrays have shape (seeds, labels)."""
-
-    axes: dict[str, Any]
-    present: np.ndarray
-    comparable: np.ndarray
-    accuracy: np.ndarray  # held out, and NaN where there is none
-    accuracy_from: str  # the split that lent it, if this one has none
-    no_accuracy: str  # why no class has one, if that is so
-    values: dict[str, np.ndarray]
-
-    def pairs(self, measure: str, seeds: slice = slice(None)) -> Pairs:
-        """Both are averaged over the seeds in which both are known."""
-        x, y = self.values[measure][seeds], self.accuracy[seeds]
-        usable = self.comparable[seeds] & np.isfinite(x) & np.isfinite(y)
-        counts = usable.sum(axis=0)
-        classes = np.flatnonzero(counts)
-        means = [np.sum(v, axis=0, where=usable)[classes] / counts[classes] for v in (x, y)]
-        return Pairs(classes, *means)
-
-
-def measure_names(dataset: xr.Dataset) -> list[str]:
-    return [name for name in dataset.attrs.get("measures", "").split() if name in dataset]
-
-
-def short_names(places: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A name for each group: its model, and its place on the axes in which the groups differ."""
-    shown = {"model"} | {a for place in places for a in place if place[a] != places[0][a]}
-    return [
-        ", ".join(
-            f"{axis} {value}" if axis in ("layer", "epoch") else str(value)
-            for axis, value in place.items()
-            if value != "" and axis in shown
-        )
-        or "all"
-        for place in places
-    ]
-
-
-def groups(dataset: xr.Dataset) -> Iterator[Group]:
-    """The groups that hold any class."""
-    names = measure_names(dataset)
-    if not set(_ABOUT) <= set(dataset) or not names:
-        raise InputError("this is not a Dataset of results from analyze, sweep or open_results")
-    dataset = dataset.expand_dims([axis for axis in ("seed", "label") if axis not in dataset.dims])
-    axes = _group_axes(dataset)
-    arrays = {n: dataset[n].transpose(*axes, "seed", "label").values for n in (*_ABOUT, *names)}
-    held_out = np.where(arrays["held_out"] == 1, arrays["accuracy"], np.nan)
-    coords = {axis: dataset[axis].values.tolist() for axis in axes}
-    for index in map(tuple, np.argwhere((arrays["n_samples"] > 0).any(axis=(-2, -1)))):
-        place = {axis: coords[axis][i] for axis, i in zip(axes, index, strict=True)}
-        present = arrays["n_samples"][index] > 0
-        accuracy, source, why = held_out[index], "", ""
-        if np.isnan(accuracy).all() and "split" in axes:
-            source, accuracy = _borrow(held_out, index, axes.index("split"), coords["split"])
-        if np.isnan(accuracy).all():
-            why = "the runs have no predictions"
-            if np.isfinite(arrays["accuracy"][index]).any():
-                why = "training accuracy is not used, and no held-out split has predictions"
-        values = {name: arrays[name][index] for name in names}
-        yield Group(place, present, arrays["comparable"][index] == 1, accuracy, source, why, values)
-
-
 def correlate(
-    dataset: xr.Dataset, *, permutations: int = PERMUTATIONS, random_seed: int = 0
+    dataset: xr.Dataset,
+    *,
+    measures: Names = None,
+    controls: Names = None,
+    permutations: int = PERMUTATIONS,
+    random_seed: int = 0,
 ) -> xr.Dataset:
     """Correlate each measure with accuracy across classes, after averaging both over seeds.
 
@@ -120,6 +43,10 @@ def correlate(
     ----------
     dataset : xarray.Dataset
         Results from `analyze`, `sweep` or `open_results`.
+    measures : str or list of str, optional
+        The variables to correlate, which may be ones that you added. If unset, the measures.
+    controls : str or list of str, optional
+        The variables that ``partial_r`` holds fixed. If unset, all the baselines.
     permutations : int, default 9999
         Shuffles for each p-value. With 0 there are no p-values.
     random_seed : int, default 0
@@ -130,7 +57,8 @@ def correlate(
     xarray.Dataset
         Over ``measure``, ``model`` and any other axes: ``pearson_r`` with its 95% interval
         ``ci_low`` to ``ci_high``, ``p_value``, ``p_holm``, ``spearman_rho``, ``partial_r`` and
-        ``n_classes``, among others. Where there is no r, ``note`` says why.
+        ``n_classes``, among others. Where there is no r, ``note`` says why. Where class sizes
+        differ, ``log_class_size`` is among the measures.
 
     Examples
     --------
@@ -143,74 +71,98 @@ def correlate(
     >>> pmg.correlate(results).n_classes.item()
     6
     """
-    found = list(groups(dataset))
-    coords = {axis: dataset[axis].values for axis in _group_axes(dataset)}
-    coords["measure"] = np.array(measure_names(dataset), object)
+    correlations = Correlations(dataset, measures, controls, permutations, random_seed)
+    coords = {axis: dataset[axis].values for axis in group_axes(dataset)}
+    coords["measure"] = np.array(correlations.measures, object)
     shape = [len(values) for values in coords.values()]
-    arrays = {k: np.full(shape, v, object if v == "" else None) for k, v in _BLANK.items()}
-    shuffles = formulas.Shuffles(permutations, random_seed)
-    for group in found:
+    arrays = {
+        name: np.full(shape, blank, object if blank == "" else None)
+        for name, blank in _NO_STATISTICS.items()
+    }
+    for number, group in enumerate(correlations.groups):
         index = tuple(list(coords[axis]).index(value) for axis, value in group.axes.items())
-        for i, row in enumerate(_correlate_group(group, shuffles)):
+        for i, row in enumerate(correlations.of(number).values()):
             for name, value in row.items():
                 arrays[name][(*index, i)] = value
     return xr.Dataset({name: (list(coords), array) for name, array in arrays.items()}, coords)
 
 
-def _group_axes(dataset: xr.Dataset) -> list[str]:
-    return [str(axis) for axis in dataset["accuracy"].dims if axis not in ("seed", "label")]
+class Correlations:
+    """A Dataset's groups, and each one's statistics, which are worked out when first asked for."""
 
+    def __init__(
+        self,
+        dataset: xr.Dataset,
+        measures: Names = None,
+        controls: Names = None,
+        permutations: int = PERMUTATIONS,
+        random_seed: int = 0,
+    ) -> None:
+        asked = [] if measures is None else chosen_variables(dataset, "measure", measures)
+        self.controls, self.permutations = chosen_controls(dataset, controls), permutations
+        self.groups = groups(dataset, also=[*asked, *self.controls])
+        sizes = [LOG_SIZE] if any(group.unequal for group in self.groups) else []
+        self.measures = asked or measure_names(dataset) + sizes
+        self._labels = list(map(str, dataset["label"].values.ravel()))
+        self._shuffles = formulas.Shuffles(permutations, random_seed)
+        self._known: dict[int, dict[str, dict[str, Any]]] = {}
 
-def _borrow(
-    held_out: np.ndarray, index: tuple[int, ...], at: int, splits: list[str]
-) -> tuple[str, np.ndarray]:
-    """The same models' accuracy on a split that they were not trained on, the test split first."""
-    for i, split in sorted(enumerate(splits), key=lambda entry: "test" not in entry[1].lower()):
-        other = held_out[(*index[:at], i, *index[at + 1 :])]
-        if np.isfinite(other).any():
-            return split, other
-    return "", held_out[index]
+    def of(self, number: int) -> dict[str, dict[str, Any]]:
+        """One group's statistics, by measure."""
+        if number not in self._known:
+            group = self.groups[number]
+            controls = usable_controls(group, self.controls)
+            rows = {
+                name: _NO_STATISTICS | self._row(group, name, controls) for name in self.measures
+            }
+            if self.permutations:
+                self._test(group, {name: row for name, row in rows.items() if not row["note"]})
+            self._known[number] = rows
+        return self._known[number]
 
-
-def _correlate_group(group: Group, shuffles: formulas.Shuffles) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = []
-    alike: dict[bytes, list[tuple[dict[str, Any], Pairs]]] = {}  # these share their permutations
-    classes = int(group.present.any(axis=0).sum())
-    controls = [group.pairs(name) for name in CONTROLS if name in group.values]
-    for name in group.values:
-        pairs = group.pairs(name)
+    def _row(self, group: Group, measure: str, controls: list[str]) -> dict[str, Any]:
+        row: dict[str, Any] = {"accuracy_from": group.accuracy_from}
+        if measure not in group.values:
+            note = group.no_accuracy or "the classes are of about one size"
+            return row | {"n_left_out": len(group.classes), "note": note}
+        pairs = group.pairs(measure)
         n = len(pairs.classes)
-        row: dict[str, Any] = {"n_classes": n, "n_left_out": classes - n}
-        row |= {"accuracy_from": group.accuracy_from, "note": group.no_accuracy or pairs.obstacle()}
-        rows.append(row)
-        if row["note"]:
-            continue
-        row["pearson_r"] = pairs.pearson()
-        row["ci_low"], row["ci_high"] = formulas.interval(row["pearson_r"], n)
+        row |= {"n_classes": n, "n_left_out": len(group.classes) - n}
+        if note := group.no_accuracy or pairs.obstacle():
+            return row | {"note": note}
+        row["pearson_r"] = r = pairs.pearson()
+        row["ci_low"], row["ci_high"] = formulas.interval(r, n)
         row["spearman_rho"] = formulas.spearman(pairs.values, pairs.accuracies)
-        seeds = [group.pairs(name, slice(i, i + 1)) for i in range(len(group.present))]
-        if len(each := [seed.pearson() for seed in seeds if not seed.obstacle()]) > 1:
-            row["seed_r_low"], row["seed_r_high"] = min(each), max(each)
-        if len(controls) == len(CONTROLS) and name not in CONTROLS:
-            row |= _partial(pairs, controls)
-        alike.setdefault(pairs.accuracies.tobytes(), []).append((row, pairs))
-    for members in alike.values() if shuffles.count else ():
-        p_values = shuffles.p_values([x.values for _, x in members], members[0][1].accuracies)
-        for (row, _), p in zip(members, p_values, strict=True):
-            row["p_value"] = p
-    tested = [row for row in rows if "p_value" in row]
-    for row, p in zip(tested, formulas.holm([row["p_value"] for row in tested]), strict=True):
-        row["p_holm"] = p
-    return rows
+        by_seed = [each.pearson() for each in group.pairs_by_seed(measure) if not each.obstacle()]
+        if len(by_seed) > 1:
+            row["seed_r_low"], row["seed_r_high"] = min(by_seed), max(by_seed)
+        others = [name for name in controls if name != measure]
+        partial = partial_correlation(group, measure, others)
+        row["partial_r"], row["partial_ci_low"], row["partial_ci_high"] = partial
+        row["controls"] = " ".join(others)
+        if usable_controls(group, [null := f"null_{measure}"]):
+            row["null_r"] = group.pairs(null).pearson()
+        return row | self._deciding_class(pairs, r)
 
+    def _deciding_class(self, pairs: Pairs, r: float) -> dict[str, Any]:
+        """The class that moves r most, if it moves it more than one class ordinarily can."""
+        without = formulas.without_each(pairs.values, pairs.accuracies)
+        changes = np.abs(np.nan_to_num(without) - r)
+        most = int(changes.argmax())
+        if changes[most] <= max(0.05, 5 / len(changes)) and not np.isnan(without[most]):
+            return {}
+        return {"decided_by": self._labels[pairs.classes[most]], "r_without": without[most]}
 
-def _partial(pairs: Pairs, controls: Sequence[Pairs]) -> dict[str, float]:
-    shared = pairs.classes
-    for control in controls:
-        shared = np.intersect1d(shared, control.classes)
-    if len(shared) < formulas.LEAST + len(controls):
-        return {}
-    x, *given = (each.values[np.isin(each.classes, shared)] for each in (pairs, *controls))
-    r = formulas.partial(x, pairs.accuracies[np.isin(pairs.classes, shared)], given)
-    low, high = formulas.interval(r, len(shared) - len(controls))
-    return {"partial_r": r, "partial_ci_low": low, "partial_ci_high": high}
+    def _test(self, group: Group, rows: dict[str, dict[str, Any]]) -> None:
+        """Fill in the p-values. Measures with the same accuracies share their shuffles."""
+        alike: dict[bytes, list[str]] = {}
+        for name in rows:
+            alike.setdefault(group.pairs(name).accuracies.tobytes(), []).append(name)
+        for names in alike.values():
+            values = [group.pairs(name).values for name in names]
+            p_values = self._shuffles.p_values(values, group.pairs(names[0]).accuracies)
+            for name, p in zip(names, p_values, strict=True):
+                rows[name]["p_value"] = p
+        corrected = formulas.holm([row["p_value"] for row in rows.values()])
+        for row, p in zip(rows.values(), corrected, strict=True):
+            row["p_holm"] = p

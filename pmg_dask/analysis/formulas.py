@@ -31,25 +31,45 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float:
     return max(-1.0, min(1.0, float(_unit(x) @ _unit(y))))
 
 
-def spearman(x: np.ndarray, y: np.ndarray) -> float:
-    def ranks(values: np.ndarray) -> np.ndarray:
-        # Averages over seeds that are equal in theory may differ in their last bits.
-        tied = np.round(values / np.abs(values).max(), 12)
-        _, where, counts = np.unique(tied, return_inverse=True, return_counts=True)
-        return (np.cumsum(counts) - counts / 2)[where]
+def ranks(values: np.ndarray) -> np.ndarray:
+    """From ½ up, with ties sharing their mean."""
+    # Averages over seeds that are equal in theory may differ in their last bits.
+    tied = np.round(values / np.abs(values).max(), 12)
+    _, where, counts = np.unique(tied, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[where]
 
+
+def spearman(x: np.ndarray, y: np.ndarray) -> float:
     return pearson(ranks(x), ranks(y))
+
+
+def without_each(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Pearson's r with each point left out in turn; NaN where the rest is constant."""
+    x, y, share = _unit(x), _unit(y), len(x) / (len(x) - 1)
+    spreads = (1 - share * x**2) * (1 - share * y**2)
+    return (x @ y - share * x * y) / np.sqrt(np.where(spreads > 1e-12, spreads, np.nan))
+
+
+def leave_one_out_r2(y: np.ndarray, given: Sequence[np.ndarray]) -> float:
+    """The R² of a linear fit on `given`, each point being predicted from all the others."""
+    if is_constant(y):
+        return math.nan
+    design = _design(len(y), given)
+    inverse = np.linalg.pinv(design)
+    leverages = np.einsum("ij,ji->i", design, inverse)
+    errors = (y - design @ (inverse @ y)) / np.maximum(1 - leverages, 1e-9)
+    return float(1 - errors @ errors / (len(y) * y.var()))
+
+
+def _design(n: int, given: Sequence[np.ndarray]) -> np.ndarray:
+    return np.column_stack([np.ones(n), *(_unit(each) for each in given if not is_constant(each))])
 
 
 def partial(x: np.ndarray, y: np.ndarray, given: Sequence[np.ndarray]) -> float:
     """The correlation of what is left of x and y after a linear fit on `given`."""
-    varying = [_unit(each) for each in given if not is_constant(each)]
     if is_constant(x) or is_constant(y):
         return math.nan
-    both, design = (
-        np.column_stack([_unit(x), _unit(y)]),
-        np.column_stack([np.ones(len(x)), *varying]),
-    )
+    both, design = np.column_stack([_unit(x), _unit(y)]), _design(len(x), given)
     rest = both - design @ np.linalg.lstsq(design, both)[0]
     return pearson(*rest.T) if np.linalg.norm(rest, axis=0).min() > 1e-9 else math.nan
 
@@ -62,9 +82,14 @@ def interval(r: float, n: int) -> tuple[float, float]:
     return math.tanh(math.atanh(r) - half), math.tanh(math.atanh(r) + half)
 
 
+def fisher_p(r: float, n: int) -> float:
+    """The two-sided p-value that goes with Fisher's interval."""
+    return 0 if abs(r) == 1 else math.erfc(abs(math.atanh(r)) * math.sqrt((n - 3) / 2))
+
+
 def holm(p_values: Sequence[float]) -> np.ndarray:
     order = np.argsort(p_values)
-    scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
+    scaled = np.array(p_values, float)[order] * np.arange(len(order), 0, -1)
     return np.maximum.accumulate(scaled).clip(0, 1)[np.argsort(order)]
 
 

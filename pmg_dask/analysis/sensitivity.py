@@ -13,14 +13,14 @@ from pmg_dask._base.axes import AXES
 from pmg_dask.analysis.tables import correlations_table
 from pmg_dask.errors import InputError
 
-_COLUMNS = ["measure", "pearson_r", "ci_low", "ci_high", "n_classes"]
+_COLUMNS = ["measure", "pearson_r", "ci_low", "ci_high", "n_classes", "n_left_out"]
 
 
 def attach(dataset: xr.Dataset, others: Mapping[tuple[str, float], xr.Dataset]) -> xr.Dataset:
     """Record the variants' correlations among the Dataset's attributes."""
     rows: list[dict[str, Any]] = []
     for (setting, value), other in others.items():
-        frame = correlations_table(other, permutations=0)
+        frame = correlations_table(other, controls=[], permutations=0)
         frame = frame[[axis for axis in AXES if axis in frame] + _COLUMNS]
         rows += json.loads(frame.assign(setting=setting, value=value).to_json(orient="records"))
     return dataset.assign_attrs(sensitivity=json.dumps(rows)) if others else dataset

@@ -10,8 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES
-from pmg_dask.analysis.correlation import PERMUTATIONS, correlate, measure_names
+from pmg_dask.analysis.bands import band_rows
+from pmg_dask.analysis.controls import Names
+from pmg_dask.analysis.correlation import PERMUTATIONS, correlate
+from pmg_dask.analysis.groups import groups, measure_names
+from pmg_dask.errors import InputError
 
+_ROW_LISTS = {"duplicate_rows": "duplicate", "wild_rows": "wild"}
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
     | {char: "{" + char + "}" for char in "[]*"}  # which would become options of the \\ before them
@@ -22,16 +27,44 @@ _LATEX = str.maketrans(
 
 def measures_table(dataset: xr.Dataset) -> pd.DataFrame:
     """One row per cell."""
-    frame = dataset.to_dataframe().reset_index()
+    frame = dataset.drop_vars(_ROW_LISTS, errors="ignore").to_dataframe().reset_index()
     first = ["model", "seed", "label", "accuracy", *measure_names(dataset), *AXES, *ABOUT_CELLS]
     return _arrange(frame[frame["n_samples"] > 0], first)
 
 
-def correlations_table(dataset: xr.Dataset, permutations: int = PERMUTATIONS) -> pd.DataFrame:
+def correlations_table(
+    dataset: xr.Dataset, controls: Names = None, permutations: int = PERMUTATIONS
+) -> pd.DataFrame:
     """One row per model and measure."""
-    frame = correlate(dataset, permutations=permutations).to_dataframe().reset_index()
+    frame = (
+        correlate(dataset, controls=controls, permutations=permutations)
+        .to_dataframe()
+        .reset_index()
+    )
     first = ["model", "measure", "pearson_r", "ci_low", "ci_high", "p_value", "n_classes"]
     return _arrange(frame[frame["n_classes"] + frame["n_left_out"] > 0], first)
+
+
+def bands_table(dataset: xr.Dataset) -> pd.DataFrame:
+    """One row per model, measure and band of class sizes: head, middle or tail."""
+    rows = [row for group in groups(dataset) for row in band_rows(group, list(group.values))]
+    if not rows:
+        raise InputError("the classes are of about one size, so there is no head or tail")
+    return pd.DataFrame(rows)
+
+
+def rows_table(dataset: xr.Dataset) -> pd.DataFrame:
+    """One row per row of the user's data that the geometry leaves out."""
+    if not _ROW_LISTS.keys() <= set(dataset):
+        raise InputError("these results list no rows: run the sweep again, to its end")
+    cells = dataset[list(_ROW_LISTS)].to_dataframe().reset_index()
+    axes = list(cells.columns.drop(list(_ROW_LISTS)))
+    parts = []
+    for name, kind in _ROW_LISTS.items():
+        listed = cells[cells[name] != ""]
+        parts.append(listed[axes].assign(row=[text.split() for text in listed[name]], kind=kind))
+    rows = pd.concat(parts).sort_index(kind="stable").explode("row")
+    return rows.astype({"row": int}).reset_index(drop=True)
 
 
 def _arrange(frame: pd.DataFrame, first: list[str]) -> pd.DataFrame:

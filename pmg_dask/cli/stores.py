@@ -30,6 +30,9 @@ def import_(
     split: Annotated[Text, option("The split of the samples, such as train or test.")] = None,
     dataset: Annotated[Text, option("The dataset's name, such as cifar100.")] = None,
     layer: Annotated[Text, option("The layer that gave the embeddings.")] = None,
+    layer_order: Annotated[
+        Text, option("The layers from first to last, such as stem,block1,head.")
+    ] = None,
     epoch: Annotated[Text, option("The epoch after which the embeddings were taken.")] = None,
     embeddings: Annotated[
         Text, option("The key of the embeddings, or their columns, as in 'f*'.")
@@ -52,13 +55,14 @@ def import_(
 ) -> None:
     """Add embeddings to a store, from NumPy, PyTorch, safetensors, HDF5, Parquet, CSV or Zarr."""
     from pmg_dask._base.axes import describe
-    from pmg_dask.importing.ingest import import_files, place_files
+    from pmg_dask.importing.ingest import depths_of, import_files, place_files
 
     axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
     names = embeddings, labels, predictions, class_names, accuracy
     hints = Hints(*names, tuple(ignore or ()), transpose, pool, encoding)
     placed = place_files(files, pattern, axes)
-    for i, (file, changed) in enumerate(import_files(placed, store, hints, replace), 1):
+    depths = depths_of(layer_order, placed.values()) if layer_order else {}
+    for i, (file, changed) in enumerate(import_files(placed, store, hints, depths, replace), 1):
         what = "imported as" if changed else "already stored as"
         say(f"[{i}/{len(placed)}] {file}: {what} {describe(placed[file])}")
 

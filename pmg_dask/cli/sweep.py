@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Results = Annotated[str, Argument(metavar="RESULTS", help="The --out of `pmg run`.")]
+Controls = Annotated[
+    str | None,
+    option(
+        "The measures that a partial r holds fixed, separated by commas. By default, the baselines."
+    ),
+]
 
 
 @command
@@ -94,7 +101,7 @@ def report_cells(dataset: xr.Dataset) -> Iterator[None]:
     from pmg_dask.report import terminal
 
     failed = terminal.problems(dataset, "failed")
-    notes = [terminal.counts(dataset), terminal.sampling(dataset)]
+    notes = [terminal.counts(dataset), terminal.sampling(dataset), *terminal.odd_cells(dataset)]
     notes += terminal.problems(dataset, "undefined") + failed
     if "traceback" in dataset.attrs:
         notes.append("`pmg status` shows where the first failure was raised.")
@@ -108,7 +115,7 @@ def _conclude(dataset: xr.Dataset) -> None:
     from pmg_dask.report import terminal
 
     with report_cells(dataset):
-        print(terminal.correlations(dataset))
+        print(terminal.conclusions(dataset))
 
 
 @command
@@ -126,6 +133,9 @@ def status(results: Results) -> None:
 class TableName(StrEnum):
     measures = "measures"
     correlations = "correlations"
+    verdicts = "verdicts"
+    bands = "bands"
+    rows = "rows"
     sensitivity = "sensitivity"
     diagrams = "diagrams"
 
@@ -146,9 +156,10 @@ def export(
             "A .csv, .parquet, .tex or .nc file. By default, standard output.", "-o", "--output"
         ),
     ] = None,
+    controls: Controls = None,
 ) -> None:
     """Write a table as CSV, Parquet, LaTeX or NetCDF."""
-    from pmg_dask import correlate, open_diagrams
+    from pmg_dask import correlate, open_diagrams, verdicts
     from pmg_dask._base.validation import unknown
     from pmg_dask.analysis import sensitivity, tables
 
@@ -157,16 +168,21 @@ def export(
     if suffix not in (endings := [*writers, ".nc"]):
         raise unknown("file ending", suffix, endings)
     dataset = _open(results)
-    frames = {
+    frames: dict[str, Callable[[xr.Dataset], Any]] = {
         "measures": tables.measures_table,
-        "correlations": tables.correlations_table,
+        "correlations": partial(tables.correlations_table, controls=controls),
+        "verdicts": partial(verdicts, controls=controls),
+        "bands": tables.bands_table,
+        "rows": tables.rows_table,
         "sensitivity": sensitivity.sensitivity_table,
         "diagrams": lambda _: open_diagrams(results),
     }
     if suffix != ".nc":
         data = writers[suffix](frames[table](dataset))
     elif table in ("measures", "correlations"):  # these keep their axes
-        data = tables.to_netcdf(dataset if table == "measures" else correlate(dataset))
+        data = tables.to_netcdf(
+            dataset if table == "measures" else correlate(dataset, controls=controls)
+        )
     else:
         data = tables.to_netcdf(tables.as_dataset(frames[table](dataset)))
     if output:
@@ -183,16 +199,17 @@ def report(
         "report.html"
     ),
     figures: Annotated[Path | None, option("A folder to write each figure to as well.")] = None,
-    format: Annotated[FigureFormat, Option(help="Of those figures.")] = FigureFormat.pdf,
+    format: Annotated[FigureFormat, Option(help="The format of those figures.")] = FigureFormat.pdf,
+    controls: Controls = None,
 ) -> None:
     """Write the report, one HTML file that works offline."""
     from pmg_dask import save_figures, write_report
 
     dataset = _open(results)
-    write_report(results, output)
+    write_report(results, output, controls=controls)
     say(f"Report: {output}")
     if figures:
-        save_figures(dataset, figures, format)
+        save_figures(dataset, figures, format, controls=controls)
         say(f"Figures: {figures}")
 
 

@@ -31,13 +31,27 @@ from pmg_dask.kernels.primitives import (
 RANK_CUTOFF = 1e-6
 """Eigenvalues below this share of the largest do not count towards a neighbourhood's rank."""
 
+LEAST_PIVOT = 1e-3
+"""A fit is degenerate if the neighbours hardly tell one of its terms from the others.
+
+This is the squared length that must be left of each quadratic term, times k. Real classes leave
+from 0.003 up, and sparse rows next to nothing, which gives a θ in the thousands.
+"""
+
+LEAST_SPREAD = 1e-3
+"""It is also degenerate if the neighbours' variance is below this share of their squared radius.
+
+The point is then far from all of them, and their surface says nothing of it.
+"""
+
 
 def local_curvatures(around: Neighbourhoods, k: int, m: int, fixed: bool) -> Array:
     """Seven rows, one column per point, for a tangent dimension of at most (or `fixed` at) `m`.
 
     They are the size of the paper's fit; the centred fit's size, quality and det θ; the m that
     was used; and the centred fit's trace θ / m and concavity. θ is in units of the neighbourhood's
-    radius. A neighbourhood with no direction left for a height is flat, and gets zeros.
+    radius. A neighbourhood with no direction left for a height is flat, and gets zeros. Where the
+    fit is degenerate, the first row is NaN.
     """
     out = namespace(around.radii).empty((7, len(around)))
     terms = (m + 1) * (m + 2) // 2 + 1
@@ -107,6 +121,20 @@ def _fit(axes: Reals, m: Real, centred: bool, columns: Reals, factor: Reals, the
     return residual
 
 
+@inline
+def _least_pivot(factor: Reals, m: Real, most: int) -> Real:
+    """After a centred `_fit`, the least that was left of a quadratic term in use."""
+    least = real(1.0)
+    column = whole(most + 1)
+    for a in range(most):
+        for _ in range(a + 1):
+            inverse = factor[column, column]  # of the length that was left, or 0 for none
+            pivot = where(inverse > 0.0, 1.0 / (inverse * inverse), 0.0)
+            least = where(where(m > a, pivot, 1.0) < least, pivot, least)
+            column += 1
+    return least
+
+
 @lane_kernel
 def _curvatures(
     start: int,
@@ -160,6 +188,7 @@ def _curvatures(
         for a in range(most):
             stretch *= where(m > a, sqrt(spread / trace) / values[a], 1.0)
 
+        firmness = real(0.0)  # at least 1 unless the fit is degenerate
         for fit in range(2):
             residual = _fit(axes, m, fit == 0, own(design_space), own(factor_space), theta)
             bending = real(0.0)
@@ -170,8 +199,14 @@ def _curvatures(
                     square = theta[a, b] * theta[a, b] / (values[a] * values[b])
                     squares += where(m > max(a, b), square, 0.0)
             det = determinant(theta) * stretch
-            scatter(out[1 - fit], point, where(bent, exp(log(fabs(det)) / m), 0.0))
-            if fit == 0:
+            size = where(bent, exp(log(fabs(det)) / m), 0.0)
+            if fit == 1:  # a negative number's square root is NaN on both devices
+                scatter(out[0], point, where(firmness >= 1.0, size, sqrt(real(-1.0))))
+            else:
+                firmness = _least_pivot(own(factor_space), m, most) * (k / LEAST_PIVOT)
+                firmness = where(trace > LEAST_SPREAD * k, firmness, 0.0)
+                firmness = where(bent, firmness, 1.0)
+                scatter(out[1], point, size)
                 quality = 1.0 - residual * (k - m - 1.0) / (k - (m + 1.0) * (m + 2.0) / 2.0)
                 scatter(out[2], point, where(bent, quality, 0.0))
                 for a in range(most):  # turn the normal so that trace θ ≥ 0

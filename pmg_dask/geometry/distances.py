@@ -17,7 +17,12 @@ from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole
 
 MERGE_WITHIN = 1e-6
-"""Points closer than this share of the diameter are one point."""
+"""Points closer than this share of the diameter are one point.
+
+A few far points do not count towards that diameter, or they would merge all the others.
+"""
+
+_BULK = 20  # the diameter that counts is at most this many median distances from the centre
 
 TILE = 1024
 DENSE_UP_TO = 8192
@@ -97,6 +102,8 @@ def distances(stacked: Stack, k: int, keep_matrix: bool) -> Distances:
 
     closest, farthest = np.moveaxis(to_host(extremes).view(np.float32), 2, 0)
     spans = farthest.max(axis=1).astype(np.float64)
+    bulk = np.maximum(_BULK**2 * stacked.spreads[:, None], to_host(stacked.norms))
+    squared_scales = np.minimum(spans[:, None], bulk / stacked.units[:, None] ** 2)
     numbers = xp.empty_like(stacked.rows)
     cloud = xp.arange(clouds)[:, None]
     numbers[cloud, stacked.rows] = xp.arange(n)
@@ -106,7 +113,7 @@ def distances(stacked: Stack, k: int, keep_matrix: bool) -> Distances:
         radii=(nearest >> 32).astype(xp.int32).view(xp.float32),
         diameters=np.sqrt(spans) * stacked.units,
         gram_norms=gram_norms,
-        repeated=closest <= MERGE_WITHIN**2 * spans[:, None],
+        repeated=closest <= MERGE_WITHIN**2 * squared_scales,
     )
 
 

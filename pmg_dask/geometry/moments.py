@@ -25,17 +25,28 @@ def moments(stacked: Stack, distances: Distances) -> tuple[np.ndarray, np.ndarra
     return to_host(stacked.origins + stacked.means), variances, ratios
 
 
-def between_classes(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def between_classes(
+    means: np.ndarray, variances: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each class's distance to the nearest other mean, and its mean CDNV with the other classes.
 
     Galanti, György and Hutter's CDNV of two classes is (V₁ + V₂) / (2 |μ₁ − μ₂|²).
+
+    The mean of n points is off by V / n in squared distance, which would make small classes look
+    well separated. So what a class has of that, beyond the largest class's share, is taken off.
     """
     means = means - means.mean(axis=0)
     norms = (means**2).sum(axis=1)
+    if 0 < (single := sizes < 2).sum() < len(sizes):  # one point has no variance of its own
+        variances = np.where(single, np.median(variances[~single]), variances)
+    excess = variances * (1 / sizes - 1 / sizes.max())
+    least = variances / sizes.max()  # the noise that remains, which no correction goes below
     nearest, cdnv = np.empty((2, len(means)))
     for start in range(0, len(means), 512):
         block = slice(start, start + 512)
         squared = (norms[block, None] + norms - 2 * means[block] @ means.T).clip(0)
+        floor = np.minimum(squared, least[block, None] + least)
+        squared = np.maximum(squared - excess[block, None] - excess, floor)
         np.fill_diagonal(squared[:, block], np.inf)
         nearest[block] = np.sqrt(squared.min(axis=1))
         with np.errstate(all="ignore"):

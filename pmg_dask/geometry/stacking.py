@@ -13,6 +13,8 @@ from pmg_dask.errors import InputError
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step
 
+_FAR_ORIGIN = 30  # times the median distance from the central point
+
 with np.errstate(invalid="ignore"):
     _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
@@ -24,13 +26,14 @@ class Stack:
     That numbering lets the searches for neighbours and for edges end early.
     """
 
-    points: Array  # (clouds, n, p) float64; a cloud's first given row is the origin
-    origins: Array  # (clouds, p) those first rows
+    points: Array  # (clouds, n, p) float64, relative to the origins
+    origins: Array  # (clouds, p) a point of each cloud, as a rule its first given row
     means: Array  # (clouds, p) relative to them
     norms: Array  # (clouds, n) squared lengths; infinite for padding
     rows: Array  # (clouds, n) the row at which each point was given
     sizes: np.ndarray  # (clouds,)
     units: np.ndarray  # (clouds,) a power of two near the diameter: distances are in this unit
+    spreads: np.ndarray  # (clouds,) the median squared distance from the central point
 
 
 def stack(clouds: Sequence[Array], xp: ModuleType) -> Stack:
@@ -39,26 +42,45 @@ def stack(clouds: Sequence[Array], xp: ModuleType) -> Stack:
     n = int(sizes.max())
     given = _pad(clouds, n, xp)
     padding = xp.asarray(np.arange(n) >= sizes[:, None])
+    origins = given[:, 0].copy()
     x = _from_first_row(given)
+    norms, means, rows, spreads = _arrange(x, sizes, padding)
+    cloud = xp.arange(len(clouds))
+    # Products about an origin that is far from most of the points would lose their precision.
+    if (to_host(norms[cloud, rows[:, 0]]) > _FAR_ORIGIN**2 * spreads).any():
+        origins = given[cloud, rows[:, 0]]
+        xp.subtract(given, origins[:, None].astype(xp.float64), out=x)
+        x[padding] = 0
+        norms, means, rows, spreads = _arrange(x, sizes, padding)
+    reach = np.sqrt(to_host(xp.where(padding, 0, norms).max(axis=1)))
+    units = np.ldexp(1.0, np.frexp(reach)[1])
+    order = cloud[:, None] * n + rows
+    points = x.reshape(-1, x.shape[2]).take(order, axis=0)
+    return Stack(points, origins, means, norms.take(order), rows, sizes, units, spreads)
+
+
+def _arrange(x: Array, sizes: np.ndarray, padding: Array) -> tuple[Array, Array, Array, np.ndarray]:
+    """A stack's `norms` in the given order, and its `means`, `rows` and `spreads`."""
+    xp = namespace(x)
     with np.errstate(over="ignore"):
         norms = squared_norms(x)
     reach = np.sqrt(to_host(norms.max(axis=1)))
     if not np.all((reach == 0) | ((reach > 1e-70) & (reach < 1e70))):
         raise InputError("distances must lie between 1e-70 and 1e70: rescale the embeddings")
-    units = np.ldexp(1.0, np.frexp(reach)[1])
     norms[padding] = xp.inf
 
     def nearness(target: Array) -> Array:
+        """Squared distances to the target, less its own squared length."""
         return norms - 2 * (x @ target[:, :, None])[:, :, 0]
 
-    cloud = xp.arange(len(clouds))
-    weights = xp.asarray(np.ones((len(clouds), 1, n)) / sizes[:, None, None])
+    cloud = xp.arange(len(x))
+    weights = xp.asarray(np.ones((len(x), 1, x.shape[1])) / sizes[:, None, None])
     means = (weights @ x)[:, 0]
     centre = nearness(means).argmin(axis=1)
-    rows = xp.argsort(nearness(x[cloud, centre]), axis=1)
-    order = cloud[:, None] * n + rows
-    points = x.reshape(-1, x.shape[2]).take(order, axis=0)
-    return Stack(points, given[:, 0].copy(), means, norms.take(order), rows, sizes, units)
+    to_centre = nearness(x[cloud, centre])
+    rows = xp.argsort(to_centre, axis=1)
+    middle = rows[cloud, xp.asarray(sizes // 2)]
+    return norms, means, rows, to_host(to_centre[cloud, middle] + norms[cloud, centre]).clip(0)
 
 
 def _pad(clouds: Sequence[Array], n: int, xp: ModuleType) -> Array:

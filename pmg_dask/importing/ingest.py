@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace as replace_fields
 from itertools import pairwise
@@ -16,6 +16,7 @@ from pmg_dask._base.arrays import as_embeddings, check_shape, cpu_count, to_host
 from pmg_dask._base.axes import describe, place
 from pmg_dask._base.files import Location
 from pmg_dask._base.spool import Spool, blocks
+from pmg_dask._base.validation import split_names
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import is_companion
 from pmg_dask.importing.roles import NAMES, Hints
@@ -56,7 +57,7 @@ def add_run(
     accuracy : dict or list, optional
         Each class's held-out accuracy, in place of that of `predictions`.
     depth : int, optional
-        The layer's place in its network, lowest first.
+        The layer's place in its network, lowest first. Giving another corrects a stored run's.
     replace : bool, default False
         Replace a stored run that has other data, which is otherwise refused.
     **axes : str or int
@@ -127,8 +128,28 @@ def place_files(
     return dict(placed.values())
 
 
+def depths_of(layer_order: str, runs: Iterable[Mapping[str, str]]) -> dict[str, int]:
+    """Each layer's place in an order such as "stem,block1,head", which must name all the runs'."""
+    layers = split_names(layer_order)
+    if len(set(layers)) < len(layers):
+        raise InputError("--layer-order names a layer twice")
+    named = [axes["layer"] for axes in runs if "layer" in axes]
+    if not named:
+        raise InputError(
+            "--layer-order needs each file's layer: give --layer, or {layer} in --pattern"
+        )
+    for layer in named:
+        if layer not in layers:
+            raise InputError(f"--layer-order lacks the layer {layer!r}")
+    return {layer: depth for depth, layer in enumerate(layers)}
+
+
 def import_files(
-    placed: Mapping[Path, dict[str, str]], store: Location, hints: Hints, replace: bool
+    placed: Mapping[Path, dict[str, str]],
+    store: Location,
+    hints: Hints,
+    depths: Mapping[str, int],
+    replace: bool,
 ) -> Iterator[tuple[Path, bool]]:
     """Import several files at a time, yielding for each whether the store changed."""
     scratch = Store(store).folder.scratch()
@@ -140,7 +161,7 @@ def import_files(
         named: Any = {role: fill_in(text) for role in NAMES if (text := getattr(hints, role))}
         try:
             with open_run(file, replace_fields(hints, scratch=scratch, **named)) as arrays:
-                arrays |= placed[file]
+                arrays |= placed[file] | {"depth": depths.get(placed[file].get("layer", ""))}
                 return file, add_run(store, replace=replace, **arrays)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error

@@ -46,7 +46,7 @@ DIMENSION = AtEachPoint(
     neighbours=lambda settings: int(settings.k),
     function=lambda around, settings: local_dimensions(around, int(settings.k)),
     name_rows=lambda rows, radii: {"mle": rows[0], "tle": rows[1]},
-    no_points_reason="every point is equally far from all its neighbours",
+    no_points_reason="most points are equally far from all their neighbours",
     cost=lambda n, p: Cost(seconds=5e-6 * n),
 )
 
@@ -56,7 +56,7 @@ DIMENSION = AtEachPoint(
 
 def _name_curvatures(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarray]:
     """Name the rows of `local_curvatures`, and put them in the data's own units."""
-    paper, size, fit, det, m, mean, concavity = rows
+    paper, size, fit, det, m, mean, concavity = np.where(np.isnan(rows[0]), np.nan, rows)
     scaled = {"det": det / radii**m, "mean": mean / radii}
     return {"paper": paper, "size": size, "fit": fit, "concavity": concavity} | scaled
 
@@ -80,7 +80,7 @@ def _read_curvature(outcome: Outcome, settings: Settings) -> Outcome:
 
 CURVATURE = AtEachPoint(
     name="curvature",
-    version=1,
+    version=2,
     measures={
         "paper_curvature": "The paper's curvature index, which reads noise as bending",
         "curvature": "Bending over a neighbourhood, with noise discounted",
@@ -95,6 +95,7 @@ CURVATURE = AtEachPoint(
         around, settings.curvature_k, settings.most_tangent_dim, fixed=bool(settings.tangent_dim)
     ),
     name_rows=_name_curvatures,
+    no_points_reason="the fit is degenerate at most points",
     read=_read_curvature,
     cost=lambda n, p: Cost(seconds=1e-5 * n),
 )
@@ -206,16 +207,19 @@ MOMENTS = FromDistances(
         "variance": "Baseline: total variance within the class",
         "participation_ratio": "Baseline: dimension from the covariance spectrum",
     },
+    any_size=("variance",),
     least_points=1,
     function=_moments,
 )
 
 
-def _separation(classes: Sequence[Outcome], settings: Settings) -> list[Outcome]:
+def _separation(
+    classes: Sequence[Outcome], sizes: Sequence[int], settings: Settings
+) -> list[Outcome]:
     means = np.array([np.frombuffer(each.data["mean"], "<f8") for each in classes])
     variances = np.array([each.values["variance"] for each in classes])
     outcomes = []
-    for nearest, cdnv in zip(*between_classes(means, variances), strict=True):
+    for nearest, cdnv in zip(*between_classes(means, variances, np.array(sizes)), strict=True):
         if np.isfinite(cdnv):
             outcomes.append(Outcome({"nearest_mean_distance": nearest, "cdnv": cdnv}))
         else:
@@ -231,6 +235,7 @@ SEPARATION = AcrossClasses(
         "nearest_mean_distance": "Baseline: distance to the nearest other class's mean",
         "cdnv": "Baseline: class-distance-normalised variance, averaged over the other classes",
     },
+    any_size=("nearest_mean_distance", "cdnv"),
     per_class=MOMENTS,
     function=_separation,
 )

@@ -6,13 +6,10 @@ import inspect
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-import cloudpickle
 import numpy as np
-import xxhash
 
-from pmg_dask._base.user_code import Reference
+from pmg_dask._base.user_code import Portable, Reference
 from pmg_dask.errors import InputError
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.settings import Settings
@@ -33,16 +30,14 @@ def load_measure(text: str) -> Function | Step:
 def step_of(function: Function) -> PerCloud:
     """The measure takes the function's name, and the first line of its docstring as its meaning."""
     name = getattr(function, "__name__", "")
-    # The pickle covers a function that travels by value, and the file one that is imported.
-    state = xxhash.xxh3_64(cloudpickle.dumps(function))
-    if (file := getattr(inspect.getmodule(function), "__file__", None)) and Path(file).is_file():
-        state.update(Path(file).read_bytes())
+    portable = Portable(function)
     return PerCloud(
         name=f"own {name}",
-        version=state.hexdigest(),
+        version=portable.digest,
         measures={name: (inspect.getdoc(function) or name).partition("\n")[0]},
+        uses_gpu=True,  # it may, and it then finds one
         least_points=1,
-        function=partial(_call, function, name),
+        function=partial(_call, portable, name),
     )
 
 

@@ -201,13 +201,13 @@ def _averages(step: AtEachPoint, values: dict[str, np.ndarray], sizes: np.ndarra
     table = np.array(list(values.values()))
     counted = np.arange(table.shape[2]) < sizes[:, None]
     if step.no_points_reason:
-        counted &= np.isfinite(table).all(axis=0)
+        counted &= ~np.isnan(table[0])
     counts = counted.sum(axis=1)
     with np.errstate(all="ignore"):
         means = (np.where(counted, table, 0).sum(axis=2) / counts).T.tolist()
     return [
         Outcome(dict(zip(values, row, strict=True)))
-        if count
+        if enough
         else Outcome.undefined(step.no_points_reason)
-        for row, count in zip(means, counts, strict=True)
+        for row, enough in zip(means, 2 * counts >= sizes, strict=True)
     ]

@@ -96,6 +96,10 @@ class Recipe:
         """The measures whose values depend on a setting."""
         return [name for name, step in self._step_of.items() if step.depends_on(setting, name)]
 
+    def any_size(self) -> list[str]:
+        """The measures whose correlations take classes of any size."""
+        return [name for name, step in self._step_of.items() if name in step.any_size]
+
     def check_size(self, n: int, name: str) -> None:
         """Refuse a cloud that has too many points for a step."""
         for step in self.steps.values():

@@ -24,7 +24,7 @@ from pmg_dask.measures.settings import Settings
 class Sees(Enum):
     """What a step is given of a class."""
 
-    DRAWS = auto()  # seeded samples of the common size, normalised if the settings say so
+    DRAWS = auto()  # seeded samples of its usable rows, normalised if the settings say so
     NULL = auto()  # for each of those, a Gaussian with the same covariance
     STORED = auto()  # every row, as it is in the store
 
@@ -36,6 +36,7 @@ class CloudInfo(NamedTuple):
     label: str = ""
     axes: Mapping[str, str] = {}
     gpu: bool = False  # whether the worker has one
+    left_out: bytes = b""  # the positions of the rows that screening found odd, as "<u4"
 
 
 class Cost(NamedTuple):
@@ -68,6 +69,10 @@ class Step:
     read: Callable[[Outcome, Settings], Outcome] = _as_saved
     read_parameters: Mapping[str, str] = field(default_factory=dict)
 
+    # The measures that do not grow with the number of points. Their correlations take every class,
+    # and not only those that have the common size.
+    any_size: tuple[str, ...] = ()
+
     def depends_on(self, setting: str, measure: str) -> bool:
         return setting in self.parameters or self.read_parameters.get(measure) == setting
 
@@ -77,6 +82,7 @@ class ClassStep(Step):
     """A step that workers compute for each class, and whose outcomes are saved."""
 
     sees: Sees = Sees.DRAWS
+    uses_gpu: bool = False  # whether its first stage gains from one
     least_points: int = 2
     most_points: int | None = None  # a larger cloud is refused before any work starts
     cost: Callable[[int, int], Cost] = _one_pass  # given a cloud's points and features
@@ -121,6 +127,7 @@ class PerCloud(ClassStep):
 class DistanceStep(ClassStep):
     """A step that shares the distances with others. Its `cost` is what it adds to theirs."""
 
+    uses_gpu: bool = True
     neighbours: Callable[[Settings], int] = lambda settings: 0  # that each point must know
     needs_matrix: bool = False  # all n × n distances, which a large cloud otherwise does not keep
     cost: Callable[[int, int], Cost] = lambda n, p: Cost()
@@ -144,7 +151,8 @@ class AtEachPoint(DistanceStep):
     function: Callable[[Neighbourhoods, Settings], Array]
     # Names those rows. It is also given each point's distance to its last neighbour.
     name_rows: Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
-    # If this is set, points with a NaN are left out, and this is the reason when too few remain.
+    # If this is set, points whose first quantity is NaN are left out, and it is the reason why
+    # there is no value when they are most of the cloud.
     no_points_reason: str = ""
 
 
@@ -154,11 +162,11 @@ class AcrossClasses(Step):
 
     Workers reduce each class to a small outcome with the step `per_class`, which is saved and
     resumed like any other. Once a run's are all in, `function` turns them into an outcome for each
-    class. It gets the first draw of each.
+    class. It gets the first draw of each, and the number of points in that draw.
     """
 
     per_class: ClassStep
-    function: Callable[[Sequence[Outcome], Settings], Sequence[Outcome]]
+    function: Callable[[Sequence[Outcome], Sequence[int], Settings], Sequence[Outcome]]
 
     def depends_on(self, setting: str, measure: str) -> bool:
         return super().depends_on(setting, measure) or self.per_class.depends_on(setting, measure)

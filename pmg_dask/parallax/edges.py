@@ -30,10 +30,10 @@ class Edges:
 def list_edges(x: np.ndarray, rows: np.ndarray, options: Options) -> Edges:
     """Every pair of distinct points among `rows` that is within the cutoff."""
     stacked = stack([x[rows]], np)
-    found = distances(stacked, 0, keep_matrix=True)
-    assert found.matrix is not None
+    between = distances(stacked, 0, keep_matrix=True)
+    assert between.matrix is not None
     n, unit = len(rows), float(stacked.units[0]) / 2
-    matrix, distinct = found.matrix[0, :n, :n], ~found.repeated[0]
+    matrix, distinct = between.matrix[0, :n, :n], ~between.repeated[0]
     if not distinct.all():
         matrix = matrix[np.ix_(distinct, distinct)]
     longest = min(options.cutoff * (1 + TIE) / unit, 4.0) if options.cutoff else 4.0
@@ -43,7 +43,11 @@ def list_edges(x: np.ndarray, rows: np.ndarray, options: Options) -> Edges:
     low = np.concatenate(earlier)
     high = np.repeat(np.arange(len(near), dtype=np.uint16), list(map(len, earlier)))
     graph = Graph(len(near), low, high, matrix[high, low])
-    return Edges(graph, rows[stacked.rows[0][distinct]], unit, float(found.diameters[0]) / 2)
+    return Edges(graph, rows[stacked.rows[0][distinct]], unit, float(between.diameters[0]) / 2)
+
+
+def half_diameter(x: np.ndarray) -> float:
+    return float(distances(stack([x], np), 0, keep_matrix=False).diameters[0]) / 2
 
 
 def coarse_to_fine(samples: int) -> list[float]:

@@ -42,16 +42,26 @@ def farthest_points(x: Any, count: int, *, seed: int = 0, first: int | None = No
     >>> farthest_points([[0], [1], [4], [10]], 3, first=0).rows.tolist()
     [0, 3, 2]
     """
-    points, _ = as_points(x)
+    return cover(as_points(x)[0], count, seed, first)[0]
+
+
+def cover(
+    points: np.ndarray, count: int, seed: int, first: int | None
+) -> tuple[Landmarks, np.ndarray]:
+    """The landmarks, and for each the number of points that are nearest to it."""
     if count < 1 or not 0 <= (first or 0) < len(points):
         raise InputError(f"cannot take {count} landmarks from row {first} of {len(points)} rows")
     rows = [int(np.random.default_rng(seed).integers(len(points))) if first is None else first]
     centred = np.subtract(points, points[rows[0]], dtype=np.float64)
     norms = np.einsum("ij,ij->i", centred, centred)
     nearest = norms.copy()
+    owners = np.zeros(len(points), int)
     negligible = MERGE_WITHIN**2 * norms.max()
     while len(rows) < count and nearest[row := int(nearest.argmax())] > negligible:
+        squared = norms + norms[row] - 2 * (centred @ centred[row])
+        owners[squared < nearest] = len(rows)
+        np.minimum(nearest, squared, out=nearest)
         rows.append(row)
-        np.minimum(nearest, norms + norms[row] - 2 * (centred @ centred[row]), out=nearest)
     farthest = nearest.max()
-    return Landmarks(np.array(rows), float(np.sqrt(farthest)) if farthest > negligible else 0.0)
+    radius = float(np.sqrt(farthest)) if farthest > negligible else 0.0
+    return Landmarks(np.array(rows), radius), np.bincount(owners, minlength=len(rows))

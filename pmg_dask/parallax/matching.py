@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
+from pmg_dask.parallax import clusters
 from pmg_dask.parallax.options import TIE
 from pmg_dask.parallax.queries import Survey
 from pmg_dask.parallax.result import Bounds, Diagram, Feature, Result, Seconds, Status, Void
@@ -49,17 +49,28 @@ def match(survey: Survey) -> Result:
     radii = edges.radii(edges.graph.squared)
     lambda_sup = float(radii[left].min(initial=math.inf))
     lambda_lo = float(radii[radii < lambda_sup * (1 - TIE)].max(initial=0))
-    early = np.concatenate([found[found[:, 0] <= lambda_lo, 1] for found in parallax])
+    early = np.concatenate([each[each[:, 0] <= lambda_lo, 1] for each in parallax])
     lambda_hi = float(early[np.isfinite(early)].max(initial=lambda_lo))
+    fates = [_fates(*pair, lambda_lo) for pair in zip(rips, parallax, strict=True)]
+    long_bars = [(0, *bar) for bar in _gap_bars(survey)]
+    for dim, rows in enumerate(fates[1:], 1):
+        seen = np.minimum(rows[:, 1], survey.options.cutoff or math.inf) - rows[:, 0]
+        long_bars += [(dim, b, d, fate) for b, d, fate in rows[seen > _long(survey)].tolist()]
     features = [
-        Feature(dim, birth, death, _status(birth, death, lambda_lo, lambda_hi))
-        for dim, found in enumerate(rips)
-        for birth, death in _long_bars(dim, found, survey).tolist()
+        Feature(
+            dim,
+            birth,
+            death,
+            _status(birth, death, fate, lambda_lo, survey),
+            None if math.isnan(fate) else fate,
+        )
+        for dim, birth, death, fate in long_bars
     ]
     voids = [
-        void
-        for dim, pair in enumerate(zip(rips, parallax, strict=True))
-        for void in _voids(dim, *pair, lambda_lo)
+        Void(dim, birth, death, fate)
+        for dim, rows in enumerate(fates)
+        for birth, death, fate in rows.tolist()
+        if fate > death * (1 + TIE)
     ]
     other = survey.seconds + time.perf_counter() - began - survey.model_seconds - diagrams.seconds
     return Result(
@@ -98,9 +109,9 @@ class _Diagrams:
         used = np.isfinite(weights)
         filtration = Graph(graph.size, graph.low[used], graph.high[used], weights[used])
         began = time.perf_counter()
-        found = bars(filtration, options.max_dim)
+        pairs = bars(filtration, options.max_dim)
         self.seconds += time.perf_counter() - began
-        diagram = [_longest_first(edges.radii(each)) for each in found]
+        diagram = [_longest_first(edges.radii(each)) for each in pairs]
         self.known.append((weights, diagram))
         return diagram
 
@@ -116,54 +127,77 @@ def _cone_weight(graph: Graph, weights: np.ndarray) -> float:
     return float(reach[complete].min())
 
 
-def _longest_first(found: np.ndarray) -> np.ndarray:
+def _longest_first(pairs: np.ndarray) -> np.ndarray:
     """Without the bars that only rounding has given a length."""
-    found = found[found[:, 1] > found[:, 0] * (1 + TIE)]
-    return found[np.lexsort((found[:, 0], found[:, 0] - found[:, 1]))]
+    pairs = pairs[pairs[:, 1] > pairs[:, 0] * (1 + TIE)]
+    return pairs[np.lexsort((pairs[:, 0], pairs[:, 0] - pairs[:, 1]))]
 
 
-def _long_bars(dim: int, found: np.ndarray, survey: Survey) -> np.ndarray:
-    """Those longer than tau × half the diameter, as far as the cutoff lets one see.
+def _long(survey: Survey) -> float:
+    """The length beyond which a bar, or a delay in its death, counts."""
+    return survey.options.tau * survey.extent
 
-    Every point begins as a cluster of its own. An H0 bar's length therefore counts from twice the
-    median scale at which clusters merge, and the one that is the whole cloud is no feature.
+
+def _gap_bars(survey: Survey) -> list[tuple[float, float, float]]:
+    """Each cluster gap's birth, and its deaths in the data and in the model.
+
+    All these bars are born together, so the diagrams alone could not say which is which.
     """
-    if dim == 0:
-        found = found[1:]
-    ends = np.minimum(found[:, 1], survey.options.cutoff or math.inf)
-    starts = 2 * np.median(ends) if dim == 0 else found[:, 0]
-    return found[ends - starts > survey.options.tau * survey.edges.extent]
+    if not survey.gaps:
+        return []
+    tree, n = clusters.merges(survey.edges, np.isnan(survey.exits)), survey.edges.graph.size
+    return [(0.0, gap.radius, clusters.radius_of_joining(gap, tree, n)) for gap in survey.gaps]
 
 
-def _status(birth: float, death: float, lambda_lo: float, lambda_hi: float) -> Status:
+def _status(birth: float, death: float, fate: float, lambda_lo: float, survey: Survey) -> Status:
+    """`fate` is the feature's own death in the parallax complex."""
     if lambda_lo == 0:
         return "no scale"
     if birth > lambda_lo:
         return "born late"
     if math.isinf(death):  # the model may yet fill it, beyond the cutoff
         return "undecided"
-    return "matched" if death > lambda_hi * (1 + TIE) else "filled"
+    return "matched" if fate - death > max(_long(survey), TIE * death) else "filled"
 
 
-def _voids(dim: int, rips: np.ndarray, parallax: np.ndarray, lambda_lo: float) -> Iterator[Void]:
-    """Of the classes alive at λ_lo, those that die later in the parallax complex.
+def _fates(rips: np.ndarray, parallax: np.ndarray, lambda_lo: float) -> np.ndarray:
+    """The Rips bars, with a third column: each one's death in the parallax complex.
+
+    Up to λ_lo the two filtrations are the same, so a bar born by then has a counterpart with the
+    same birth. A later bar has none, and gets NaN.
+    """
+    fates = np.where(rips[:, 0] <= lambda_lo, rips[:, 1], np.nan)
+    alive, lasting = (
+        np.flatnonzero((each[:, 0] <= lambda_lo) & (each[:, 1] > lambda_lo))
+        for each in (rips, parallax)
+    )
+    births = np.unique(rips[alive, 0])
+    firsts = births[np.diff(births, prepend=-np.inf) > TIE * births]  # of each set of tied births
+    ours, theirs = (
+        np.searchsorted(firsts, each, "right") for each in (rips[alive, 0], parallax[lasting, 0])
+    )
+    for tie in np.unique(ours):
+        rows = alive[ours == tie]
+        fates[rows] = _paired(rips[rows, 1], parallax[lasting[theirs == tie], 1])
+    return np.column_stack([rips, fates])
+
+
+def _paired(deaths: np.ndarray, later_deaths: np.ndarray) -> np.ndarray:
+    """For bars that are born together, which of `later_deaths` goes with each of `deaths`.
 
     Bars that die together in both diagrams are taken for one class, and the rest are paired in
-    order of death. That claims as few voids as the two diagrams allow.
+    order of death. That claims as few kept features as the two diagrams allow.
     """
-
-    def alive(found: np.ndarray) -> np.ndarray:
-        found = found[(found[:, 0] <= lambda_lo) & (found[:, 1] > lambda_lo)]
-        return found[np.argsort(-found[:, 1], kind="stable")]
-
-    deaths, lasting = alive(rips)[::-1, 1].tolist(), alive(parallax).tolist()
-    sooner, later = [], []
-    for bar in lasting:
-        while deaths and deaths[-1] > bar[1] * (1 + TIE):
-            sooner.append(deaths.pop())
-        if deaths and deaths[-1] >= bar[1] * (1 - TIE):
-            deaths.pop()
+    waiting = np.argsort(deaths, kind="stable").tolist()  # the latest is last
+    unmatched, outlasting = [], []
+    for later in np.sort(later_deaths)[::-1].tolist():
+        while waiting and deaths[waiting[-1]] > later * (1 + TIE):
+            unmatched.append(waiting.pop())
+        if waiting and deaths[waiting[-1]] >= later * (1 - TIE):
+            waiting.pop()
         else:
-            later.append(bar)
-    for (birth, outlasts), death in zip(later, sooner + deaths[::-1], strict=False):
-        yield Void(dim, birth, death, outlasts)
+            outlasting.append(later)
+    paired = deaths.copy()
+    for row, later in zip(unmatched + waiting[::-1], outlasting, strict=False):
+        paired[row] = later
+    return paired

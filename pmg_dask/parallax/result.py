@@ -23,8 +23,8 @@ Status: TypeAlias = Literal["matched", "filled", "born late", "no scale", "undec
 KINDS = "cluster gap", "loop", "cavity"
 _PLURALS = "cluster gaps", "loops", "cavities"
 REASONS: dict[Status, str] = {
-    "matched": "present by λ_lo, and still open after λ_hi",
-    "filled": "it closes by λ_hi, so the model is too loose",
+    "matched": "it stays open in the model, well after it closes in the data",
+    "filled": "it closes in the model about when it does in the data: the model is too loose",
     "born late": "it forms after λ_lo, so the model is too tight",
     "no scale": "λ_lo = 0: the model accepts no shortest edge",
     "undecided": "it outlasts the cutoff: raise the cutoff",
@@ -55,6 +55,7 @@ class Feature:
     birth: float
     death: float
     status: Status
+    parallax_death: float | None = None  # its own death in the model, unless it is born late
 
     @property
     def matched(self) -> bool:
@@ -123,6 +124,11 @@ class Result:
         return self.survey.rejected_rows
 
     @property
+    def outlier_rows(self) -> np.ndarray:
+        """Rows that lie far apart from the rest, and are too few to be a cluster."""
+        return np.sort(self.survey.edges.rows[self.survey.outliers])
+
+    @property
     def covering_radius(self) -> float:
         return self.survey.covering_radius
 
@@ -169,7 +175,7 @@ class Result:
         """The verdict in plain words."""
         if not self.features:
             within = " within the cutoff" if self.survey.options.cutoff else ""
-            return f"The data has no long bars{within}: no clusters or holes for a model to match."
+            return f"The data has no clusters or holes{within} for a model to match."
         return " ".join(
             sentence.format(_count(dims))
             for status, sentence in _SENTENCES.items()
@@ -182,6 +188,8 @@ class Result:
         survey, notes = self.survey, []
         if len(self.rejected_rows):
             notes.append(rejection(survey))
+        if len(self.outlier_rows):
+            notes.append(_outliers(self.outlier_rows.tolist()))
         if self.covering_radius:
             notes.append(
                 f"{len(self.rows):,} landmarks stand for the data: every accepted point is within "
@@ -211,6 +219,7 @@ class Result:
             "n_voids": len(self.voids),
             "n_points": len(self.rows),
             "n_rejected": len(self.rejected_rows),
+            "n_outliers": len(self.outlier_rows),
             "covering_radius": self.covering_radius,
             "n_edges": self.edges,
             "rejected_fraction": self.rejected_fraction,
@@ -227,6 +236,7 @@ class Result:
             | self.scalars()
             | {
                 "features": [asdict(feature) for feature in self.features],
+                "outlier_rows": self.outlier_rows.tolist(),
                 "voids": [asdict(void) for void in self.voids],
                 "diagrams": {k: [bars.tolist() for bars in v] for k, v in diagrams.items()},
                 "settings": self.survey.options.model_dump(),
@@ -265,6 +275,14 @@ def rejection(survey: Survey) -> str:
         f"The model rejects {len(survey.rejected_rows):,} of its {survey.n_samples:,} data points, "
         "which were left out."
     )
+
+
+def _outliers(rows: list[int]) -> str:
+    if len(rows) == 1:
+        return f"Row {rows[0]} is an outlier, and is not counted as a cluster."
+    more = f" and {len(rows) - _LISTED:,} more" if len(rows) > _LISTED else ""
+    listed = ", ".join(map(str, rows[:_LISTED]))
+    return f"Rows {listed}{more} are outliers, and are not counted as clusters."
 
 
 def _count(dims: list[int]) -> str:

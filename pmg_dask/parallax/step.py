@@ -22,7 +22,7 @@ from pmg_dask.parallax.queries import Survey, TooFewPoints
 from pmg_dask.parallax.result import COUNTS
 
 STEP_NAME = "parallax"
-_VERSION = 1
+_VERSION = 2
 _PAIRS = 20  # that are saved per cell
 _MEASURES = {
     "lambda_ball": "Radius of the largest ball that the model accepts about every point, at most",
@@ -34,6 +34,7 @@ _MEASURES = {
     "n_voids": "Voids witnessed",
     "n_points": "Points that were checked: accepted, distinct, and at most the landmarks",
     "n_rejected": "Points of the class that the model rejects",
+    "n_outliers": "Points that lie far apart, and are too few to be a cluster",
     "covering_radius": "The farthest that an accepted point is from a landmark",
     "rejected_fraction": "Share of the edges that leave the model",
 }
@@ -55,7 +56,7 @@ def sweep_step(
     model : str
         ``FILE.py:NAME``, ``MODULE:NAME``, a linear head's ``.npz``, or a pickle. A path may hold a
         run's axes and the label in braces. Workers must see the files, and a cell is done again
-        when they change.
+        when they, or local modules that they import, change.
     weights : str, optional
         A file to pass to the model's factory.
     unpickle : bool, default False
@@ -90,6 +91,7 @@ def sweep_step(
         name=STEP_NAME,
         version=f"{_VERSION} threshold={threshold} {parameters}",
         measures=_MEASURES,
+        uses_gpu=True,
         sees=Sees.STORED,
         function=partial(_query, reference, threshold, options),
         finish=_finish,

@@ -81,7 +81,9 @@ def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
     recipe = _recipe_for_one_cloud(_parse(settings, _OF_A_CLOUD, "measure"), measures)
     x = as_embeddings(x)
     run = Run({}, x.shape[1], [""], [len(x)], [None], [""], digest="", held_out=False)
-    workload = Workload(Plan([run], recipe).with_k_chosen(lambda cell: x))
+    whole = recipe.settings.sample_size == "equal"  # one cloud is its own common size
+    plan = Plan([run], recipe, fixed_sizes=[None] if whole else None)
+    workload = Workload(plan.with_k_chosen(lambda cell: x), screen=False)
     workload.run(InProcess(lambda cell: x, on_gpu(x), on_error=_raise))
     tally = workload.tally
     result = Measurement({name: float(tally.values[name][0]) for name in recipe.meanings})
@@ -128,7 +130,7 @@ def diagram(x: Any, dim: int = 1, *, normalize: bool = False) -> np.ndarray:
         raise InputError(f"dim must be 0, 1 or 2, not {dim!r}")
     if dim == 2 and len(x) > H2_UP_TO:
         raise InputError(f"the cloud has {len(x):,} points, and H2 stops at {H2_UP_TO:,}")
-    stacked, between, _ = _distinct(normalized(x) if normalize else x, 0, keep_matrix=True)
+    stacked, between, _ = _distinct(x, normalize, 0, keep_matrix=True)
     n = int(stacked.sizes[0])
     if dim == 0:  # the sparse graph holds a minimum spanning tree
         (graph,) = sparse_graphs(between.matrix, stacked.sizes)
@@ -153,7 +155,8 @@ def pointwise(x: Any, **settings: Any) -> dict[str, np.ndarray]:
     Returns
     -------
     dict of str to ndarray of shape (points,)
-        The values that `measure` averages, with NaN for a row that was merged with another.
+        The values that `measure` averages, with NaN for a row that was merged with another, or
+        whose fit is degenerate.
         ``curvature_size`` is what ``curvature`` discounts by the mean ``curvature_fit``.
 
     Examples
@@ -170,9 +173,7 @@ def pointwise(x: Any, **settings: Any) -> dict[str, np.ndarray]:
         parsed = parsed.changed(k=choose_k([x], parsed))
     steps = DIMENSION, CURVATURE
     k = max(step.neighbours(parsed) for step in steps)
-    stacked, between, kept = _distinct(
-        normalized(x) if parsed.normalize else x, k, keep_matrix=False
-    )
+    stacked, between, kept = _distinct(x, parsed.normalize, k, keep_matrix=False)
     if len(kept) <= k:
         raise InputError(f"the cloud needs {k + 1} distinct points, and has {len(kept)}")
     values, curvatures = engine.at_points(steps, stacked, between, parsed)
@@ -239,12 +240,15 @@ def _raise(cell: str, error: Exception) -> None:
     raise error
 
 
-def _distinct(x: Array, k: int, keep_matrix: bool) -> tuple[Stack, Distances, np.ndarray]:
+def _distinct(
+    x: Array, normalize: bool, k: int, keep_matrix: bool
+) -> tuple[Stack, Distances, np.ndarray]:
     """The distances among a cloud's distinct points, and which rows those are."""
-    xp, kept = namespace(x), np.arange(len(x))
+    xp = namespace(x)
+    x, rows = normalized(x) if normalize else (x, np.arange(len(x)))
     while True:
-        stacked = stack([x[xp.asarray(kept)] if len(kept) < len(x) else x], xp)
+        stacked = stack([x], xp)
         between = distances(stacked, k, keep_matrix)
         if not (distinct := engine.distinct_rows(stacked, between)):
-            return stacked, between, kept
-        kept = kept[distinct[0]]
+            return stacked, between, rows
+        x, rows = x[xp.asarray(distinct[0])], rows[distinct[0]]

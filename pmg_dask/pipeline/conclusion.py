@@ -8,12 +8,12 @@ import xarray as xr
 
 from pmg_dask.analysis import sensitivity
 from pmg_dask.pipeline.loop import Workload
-from pmg_dask.results.dataset import to_dataset
+from pmg_dask.results.dataset import GivenRows, to_dataset
 
 
-def dataset_of(workload: Workload) -> xr.Dataset:
+def dataset_of(workload: Workload, given_rows: GivenRows) -> xr.Dataset:
     others = {change: to_dataset(tally) for change, tally in workload.variants.items()}
-    return sensitivity.attach(to_dataset(workload.tally), others)
+    return sensitivity.attach(to_dataset(workload.tally, given_rows), others)
 
 
 def warn_of_failures(dataset: xr.Dataset) -> None:

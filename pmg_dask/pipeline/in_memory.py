@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -36,6 +37,7 @@ def analyze(
     split: str | None = None,
     layer: int | str | None = None,
     epoch: int | str | None = None,
+    depth: int | None = None,
     **settings: Any,
 ) -> xr.Dataset:
     """Measure every class of one run that is in memory, as a sweep of it would.
@@ -58,6 +60,8 @@ def analyze(
         `measure` lists the names.
     dataset, model, seed, split, layer, epoch : str or int, optional
         The run's place in a study. The model is "model" and the seed 0 unless you say.
+    depth : int, optional
+        The layer's place in its network, lowest first.
     {settings}
 
     Returns
@@ -89,9 +93,9 @@ def analyze(
     def rows_of(cell: Cell) -> Array:
         return x[order[cell.start : cell.start + cell.n_samples]]
 
-    workload = Workload(Plan([run], recipe).with_k_chosen(rows_of))
+    workload = Workload(Plan([replace(run, depth=depth)], recipe).with_k_chosen(rows_of))
     workload.run(InProcess(rows_of, on_gpu(x), on_error=_log))
-    results = dataset_of(workload)
+    results = dataset_of(workload, lambda run: classes.rows)
     warn_of_failures(results)
     return results
 

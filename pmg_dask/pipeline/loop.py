@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from pmg_dask._base.arrays import Array, device_name
@@ -13,7 +13,7 @@ from pmg_dask.plan.cells import Cell, Plan
 from pmg_dask.plan.cost import input_bytes
 from pmg_dask.plan.tasks import OnError, Record, Work
 from pmg_dask.plan.variants import variants_of
-from pmg_dask.results.tally import Tally
+from pmg_dask.results.tally import ScreeningTally, Tally
 
 if TYPE_CHECKING:
     from pmg_dask.results.folder import ResultsFolder
@@ -27,8 +27,8 @@ _BATCH_BYTES = 2**27
 class Executor(Protocol):
     """Where work is computed."""
 
-    def compute(self, works: Sequence[Work], tally: Tally, purpose: str) -> Arrivals:
-        """Compute what `tally` lacks. `purpose` says what for, unless it is the main plan."""
+    def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
+        """Compute what `tally` lacks. `doing` begins a message, as in "Measuring"."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class InProcess:
     gpu: bool
     on_error: OnError
 
-    def compute(self, works: Sequence[Work], tally: Tally, purpose: str) -> Arrivals:
+    def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
         recipe, device = tally.plan.recipe, device_name(self.gpu)
         count = max(1, _BATCH_BYTES // max(map(input_bytes, works)))
         for start in range(0, len(works), count):
@@ -52,43 +52,65 @@ class InProcess:
 class Workload:
     """A plan and its sensitivity variants, with a tally of each.
 
+    The rows are screened first, since the common size depends on how many of them are usable.
     With a `folder`, what is saved there counts as done, and new records are saved as they arrive.
     """
 
-    def __init__(self, plan: Plan, folder: ResultsFolder | None = None) -> None:
-        self._folder = folder
-        variants = variants_of(plan)
-        self.tally, *others = self._open([plan, *variants.values()])
-        self.variants = dict(zip(variants, others, strict=True))
+    def __init__(
+        self, plan: Plan, folder: ResultsFolder | None = None, screen: bool = True
+    ) -> None:
+        self._plan, self._folder = plan, folder
+        self._screening = ScreeningTally(plan) if screen and plan.draws_samples else None
+        if self._screening:
+            self._load([self._screening])
+        self._open_tallies()
 
     def missing(self) -> list[Work]:
-        return [work for tally in (self.tally, *self.variants.values()) for work in tally.missing()]
+        """What is left to do. Until the rows are screened, it assumes that all are usable."""
+        tallies = [self._screening, self.tally, *self.variants.values()]
+        return [work for tally in tallies if tally for work in tally.missing()]
 
     def run(self, executor: Executor) -> None:
+        screening = self._screening
+        if screening and self._fill(screening, [screening], executor, "Screening the rows of"):
+            self._open_tallies()
+            if self._folder:
+                self._folder.begin(self.tally.plan)
         tallies = [self.tally, *self.variants.values()]
-        self._fill(self.tally, tallies, executor, "")
+        self._fill(self.tally, tallies, executor, "Measuring")
         for (setting, value), tally in self.variants.items():
-            self._fill(tally, tallies, executor, f"with {setting} = {value}")
+            self._fill(tally, tallies, executor, f"With {setting} = {value}, measuring")
 
-    def _open(self, plans: Sequence[Plan]) -> list[Tally]:
-        for plan in plans:
-            plan.check_sizes()
-        tallies = [Tally(plan) for plan in plans]
+    def _open_tallies(self) -> None:
+        plan = self._plan
+        if self._screening:
+            plan = replace(plan, screened=dict(self._screening.outcomes))
+        variants = variants_of(plan)
+        for each in plan, *variants.values():
+            each.check_sizes()
+        self.tally = Tally(plan)
+        self.variants = {change: Tally(variant) for change, variant in variants.items()}
+        self._load([self.tally, *self.variants.values()])
+
+    def _load(self, tallies: Sequence[Tally]) -> None:
         if self._folder:
             self._folder.load(tallies)
             for tally in tallies:
                 tally.forget_failures()
-        return tallies
 
     def _fill(
-        self, tally: Tally, everyone: Sequence[Tally], executor: Executor, purpose: str
-    ) -> None:
-        """Every tally hears of each record, so nothing that they share is computed twice."""
+        self, tally: Tally, everyone: Sequence[Tally], executor: Executor, doing: str
+    ) -> bool:
+        """Compute what a tally lacks, and say whether it lacked anything.
+
+        Every tally hears of each record, so nothing that they share is computed twice.
+        """
         if not (works := tally.missing()):
-            return
-        with closing(executor.compute(works, tally, purpose)) as arrivals:
+            return False
+        with closing(executor.compute(works, tally, doing)) as arrivals:
             for device, records in arrivals:
                 if self._folder:
                     self._folder.save(records, device)
                 for each in everyone:
                     each.add(records, device)
+        return True

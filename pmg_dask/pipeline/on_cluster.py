@@ -11,7 +11,7 @@ from rich.console import Console
 from pmg_dask.pipeline.loop import Arrivals
 from pmg_dask.pipeline.progress import Monitor
 from pmg_dask.plan.tasks import Work
-from pmg_dask.results.tally import Tally
+from pmg_dask.results.tally import ScreeningTally, Tally
 from pmg_dask.runtime import dashboard
 from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.driver import Driver
@@ -27,10 +27,10 @@ class OnCluster:
         for line in dashboard.directions(cluster.dashboard):
             console.print(line)
 
-    def compute(self, works: Sequence[Work], tally: Tally, purpose: str) -> Arrivals:
-        driver = Driver(self._cluster, self._store, works, tally.plan.recipe)
-        words = f"Computing {len(works):,} of {len(tally.cells):,} cells {purpose}"
-        self._console.print(f"{words.strip()}.")
+    def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
+        prefix = "screening-" if isinstance(tally, ScreeningTally) else ""
+        driver = Driver(self._cluster, self._store, works, tally.plan.recipe, prefix)
+        self._console.print(f"{doing} {len(works):,} of {len(tally.cells):,} cells.")
         monitor = Monitor(tally, self._console, partial(dashboard.show, self._cluster.client))
         with monitor.watching() as update, closing(driver.run()) as ticks:
             for by_device in ticks:

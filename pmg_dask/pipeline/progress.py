@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from pmg_dask._base.axes import AXES
-from pmg_dask.analysis import correlation
+from pmg_dask.analysis.groups import Pairs, groups, short_names
 from pmg_dask.report import html
 from pmg_dask.results.dataset import to_dataset
-from pmg_dask.results.tally import STATUSES, Tally
+from pmg_dask.results.tally import STATUSES, ScreeningTally, Tally
 
 _PAGE_SHARE = 0.03  # of the driver's time
 _LOG_SECONDS = 30
@@ -74,26 +74,28 @@ class Monitor:
         tally = self._tally
         counts = np.zeros((len(tally.runs), len(STATUSES)), int)
         np.add.at(counts, (self._of_run, tally.statuses()), 1)
-        groups = list(correlation.groups(to_dataset(tally))) if finished else []
+        screening = isinstance(tally, ScreeningTally)
+        so_far = groups(to_dataset(tally)) if finished and not screening else []
         correlations = {
-            name: [_so_far(group.pairs(name)) for group in groups]
-            for name in (groups[0].values if groups else ())
+            name: [_so_far(group.pairs(name)) for group in so_far]
+            for name in (tally.plan.recipe.meanings if so_far else ())
         }
         return html.render(
             "sweep.html",
             finished=finished,
             total=len(tally.cells),
             pace=pace,
+            screening=screening,
             axes=[axis for axis in AXES if any(axis in run.axes for run in tally.runs)],
             statuses=STATUSES,
             runs=[
                 (run.axes, dict(zip(STATUSES, row, strict=True)))
                 for run, row in zip(tally.runs, counts.tolist(), strict=True)
             ],
-            groups=correlation.short_names([group.axes for group in groups]),
+            groups=short_names([group.axes for group in so_far]),
             correlations=correlations,
         )
 
 
-def _so_far(pairs: correlation.Pairs) -> str:
+def _so_far(pairs: Pairs) -> str:
     return "–" if pairs.obstacle() else f"{pairs.pearson():+.2f} ({len(pairs.classes)})"

@@ -106,7 +106,8 @@ def run(
         with ExitStack() as stack:
             if demand.tasks:
                 cluster = stack.enter_context(clusters.kinds.start(settings, demand, client))
-            folder.begin(plan)  # only now: a sweep that cannot start leaves the old results whole
+            # Only now, so that a sweep that cannot start leaves the old results whole.
+            folder.begin(workload.tally.plan)
             if demand.tasks:
                 from pmg_dask.pipeline.on_cluster import OnCluster
 
@@ -115,7 +116,7 @@ def run(
                 except KeyboardInterrupt:
                     console.print("Stopped. Finished cells are saved: run it again to do the rest.")
                     raise
-        dataset = dataset_of(workload)
+        dataset = dataset_of(workload, Store(store).given_rows)
         folder.publish(dataset)
     return dataset
 

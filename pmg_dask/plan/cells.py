@@ -7,12 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import xxhash
+
 from pmg_dask._base.arrays import Array
 from pmg_dask._base.axes import describe
 from pmg_dask.measures.auto_k import choose_k, representatives
+from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.recipe import Recipe
-from pmg_dask.measures.sampling import common_size, count_draws
+from pmg_dask.measures.sampling import count_draws
+from pmg_dask.measures.screening import KINDS, SCREENING
+from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import ClassStep
+from pmg_dask.plan.sizes import CommonSize, equal_sizes
 from pmg_dask.store.runs import Run
 
 
@@ -25,6 +31,8 @@ class Cell(NamedTuple):
     n_samples: int
     digest: str
     accuracy: float | None
+    left_out: bytes  # the positions of its copies and wild rows, as "<u4"
+    n_usable: int  # the other rows
     size: int  # the points in each draw
     draws: int
     comparable: bool  # false if it is too small for the common size
@@ -44,6 +52,17 @@ class Plan:
     recipe: Recipe
     classes: Sequence[str] | None = None
 
+    # The outcome of screening for each class that has one so far, by the class's digest. Until it
+    # has, all its rows count as usable. None means that rows are not screened.
+    screened: Mapping[str, Outcome] | None = None
+    # Each run's size if it is not to be worked out, such as the one that a saved sweep chose.
+    fixed_sizes: Sequence[CommonSize | None] | None = None
+
+    @cached_property
+    def draws_samples(self) -> bool:
+        """Whether any step sees draws. The others take every row, and need no screening."""
+        return bool(self.recipe.moved_by("sample_size"))
+
     @cached_property
     def run_keys(self) -> dict[str, list[str]]:
         """Each step's `run_key`, by step and then by run."""
@@ -53,24 +72,28 @@ class Plan:
         }
 
     @cached_property
+    def sizes(self) -> Sequence[CommonSize | None]:
+        """Each run's common size, or None if its classes are measured whole."""
+        asked = self.recipe.settings.sample_size
+        if self.fixed_sizes is not None:
+            return self.fixed_sizes
+        if asked == "all" or not self.draws_samples:
+            return [None] * len(self.runs)
+        if asked != "equal":
+            return [CommonSize.of(asked)] * len(self.runs)
+        usable = [list(map(self._usable, run.sizes, run.digests)) for run in self.runs]
+        return equal_sizes(self.runs, usable)
+
+    @cached_property
     def cells(self) -> list[Cell]:
-        settings = self.recipe.settings
-        sampled = bool(self.recipe.moved_by("sample_size"))
         wanted = set(self.classes or ())
         cells = []
         for index, run in enumerate(self.runs):
-            common = common_size(run.sizes, settings) if sampled else None
             start = 0
-            for label, n, digest, accuracy in zip(
-                run.labels, run.sizes, run.digests, run.accuracies, strict=True
-            ):
-                size = min(n, common or n)
-                draws = count_draws(n, size, settings)
-                drawn = "" if size == n else f" {draws}x{size} {settings.random_seed} {label}"
+            for position, label in enumerate(run.labels):
                 if not wanted or label in wanted:
-                    sampling = size, draws, n >= (common or n), digest + drawn
-                    cells.append(Cell(index, label, start, n, digest, accuracy, *sampling))
-                start += n
+                    cells.append(self._cell(index, position, start))
+                start += run.sizes[position]
         return cells
 
     def input_keys(self, step: ClassStep) -> list[str]:
@@ -85,6 +108,12 @@ class Plan:
         largest = max(self.cells, key=lambda cell: cell.size)
         self.recipe.check_size(largest.size, name_of(largest, self.runs[largest.run].axes))
 
+    def screening(self) -> Plan:
+        """The plan that screens this one's rows. A common size depends on all the classes."""
+        settings = self.recipe.settings
+        recipe = Recipe(Settings(measures=KINDS, normalize=settings.normalize), [SCREENING])
+        return Plan(self.runs, recipe, None if settings.sample_size == "equal" else self.classes)
+
     def with_k_chosen(self, rows_of: Callable[[Cell], Array]) -> Plan:
         """Replace k = "auto" by a number, from a few of the classes."""
         if self.recipe.settings.k != "auto":
@@ -93,3 +122,26 @@ class Plan:
         chosen = representatives(cells, [cell.n_samples for cell in cells])
         k = choose_k([rows_of(cell) for cell in chosen], self.recipe.settings)
         return replace(self, recipe=self.recipe.changed(k=k))
+
+    def _left_out(self, digest: str) -> bytes:
+        outcome = self.screened.get(digest) if self.screened else None
+        return b"".join(outcome.data.get(kind, b"") for kind in KINDS) if outcome else b""
+
+    def _usable(self, n: int, digest: str) -> int:
+        outcome = self.screened.get(digest) if self.screened else None
+        return n - int(sum(outcome.values.values())) if outcome else n
+
+    def _cell(self, index: int, position: int, start: int) -> Cell:
+        run, common, settings = self.runs[index], self.sizes[index], self.recipe.settings
+        label, n, digest = run.labels[position], run.sizes[position], run.digests[position]
+        left_out, usable = self._left_out(digest), self._usable(n, digest)
+        size = min(usable, common.points) if common else usable
+        draws = count_draws(usable, size, settings)
+        key = digest
+        if left_out:
+            key += f" without {xxhash.xxh3_64_hexdigest(left_out)}"
+        if size < usable:
+            key += f" {draws}x{size} {settings.random_seed} {label}"
+        comparable = not common or usable >= common.least
+        about = index, label, start, n, digest, run.accuracies[position]
+        return Cell(*about, left_out, usable, size, draws, comparable, key)

@@ -45,6 +45,9 @@ class Work(NamedTuple):
     def name(self) -> str:
         return name_of(self.cell, self.run.axes)
 
+    def cloud_info(self, gpu: bool) -> CloudInfo:
+        return CloudInfo(self.cell.size, self.cell.label, self.run.axes, gpu, self.cell.left_out)
+
 
 class Record(NamedTuple):
     """What is saved: one step's outcomes for one input, an outcome per draw."""
@@ -90,8 +93,7 @@ def geometry(
     def measure(
         steps: list[ClassStep], indices: Sequence[int]
     ) -> list[dict[str, list[Outcome | Unfinished]]]:
-        works = [batch[i] for i in indices]
-        infos = [CloudInfo(work.cell.size, work.cell.label, work.run.axes, gpu) for work in works]
+        infos = [batch[i].cloud_info(gpu) for i in indices]
         return engine.run([clouds[i] for i in indices], infos, steps, recipe.settings)
 
     results: list[dict[str, list[Outcome | Unfinished]]] = [{} for _ in batch]

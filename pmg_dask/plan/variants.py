@@ -14,7 +14,8 @@ def variants_of(plan: Plan) -> dict[tuple[str, float], Plan]:
     settings = recipe.settings
     if not settings.sensitivity:
         return {}
-    size = min((cell.size for cell in plan.cells if cell.comparable), default=0)
+    sizes = [common.points for common in plan.sizes if common]
+    size = min(sizes or [cell.size for cell in plan.cells])
     usual = Sensitivity(
         k=(10, 20, 40),
         curvature_k=(settings.curvature_k * 3 // 2,),

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from pmg_dask.analysis.correlation import CONTROLS, short_names
+from pmg_dask.analysis.groups import short_names
 from pmg_dask.analysis.sensitivity import sensitivity_table
 from pmg_dask.report.findings import HEADLINES
 from pmg_dask.report.view import CURVES, ResultsView
@@ -68,10 +68,12 @@ def bars(view: ResultsView, partial: bool = False) -> Spec | None:
     if partial:
         r, low, high = "partial_r", "partial_ci_low", "partial_ci_high"
     table = view.correlations
-    table = table[table["final"] & table[r].notna()]
+    table = table[table["lead"] & table["shown"] & table[r].notna()]
     if table.empty:
         return None
-    places = table[[a for a in view.axes if a not in ("dataset", *CURVES)]].to_dict("records")
+    # A model has several bars only if the order of its layers or epochs is unknown.
+    unordered = {axis for each in view.leads for axis in each.unordered}
+    places = table[[a for a in view.axes if a == "model" or a in unordered]].to_dict("records")
     table = table.assign(bar=short_names(places), dataset=table.get("dataset", ""))
     order = [
         name for name in dict.fromkeys([*HEADLINES, *view.measures]) if name in {*table["measure"]}
@@ -105,12 +107,10 @@ def scatter(measure: str) -> Spec:
     """Accuracy against a measure with the fitted line, a point per class. It has no data yet."""
     x, y = (_field(name, scale={"zero": False}) for name in (measure, "accuracy"))
     tips = _tips(["class"], [measure, "accuracy"])
-    usable = f"datum.compared && isValid(datum.accuracy) && isValid(datum[{json.dumps(measure)}])"
     points = {"type": "circle", "size": 30, "opacity": 0.6, "color": BLUE}
     return {
         "width": 205,
         "height": 165,
-        "transform": [{"filter": usable}],
         "encoding": {"x": x | {"axis": {"tickCount": 5}}, "y": y},
         "layer": [
             {
@@ -124,12 +124,8 @@ def scatter(measure: str) -> Spec:
 
 def scatters(view: ResultsView, measure: str) -> Spec:
     """`scatter`, with a panel for each model."""
-    names = set(view.correlations.query("final")["group"])
-    frames = [
-        view.classes(i)[["class", "compared", "accuracy", measure]].assign(group=name)
-        for i, name in enumerate(view.names)
-        if name in names
-    ]
+    rows = view.correlations.query("lead and shown and measure == @measure")
+    frames = [view.points(i, measure).assign(group=view.names[i]) for i in rows["number"]]
     resolve = {"scale": {"x": "independent"}}
     return _panels(pd.concat(frames), "group", 4, scatter(measure), resolve=resolve)
 
@@ -160,7 +156,13 @@ def _lines(table: pd.DataFrame, x: Spec, line: str, y: Spec, intervals: bool) ->
     colour = _colour(line, table[line])
     tips = _tips([line, "measure", x["field"]], [y["field"]])
     encoding = {"x": x, "y": y, "color": colour}
-    layers = [{"mark": {"type": "line", "point": True}, "encoding": encoding | {"tooltip": tips}}]
+    if "step" in table:
+        encoding |= {"detail": _field("stretch", "nominal")}
+    layers: list[Spec] = [
+        {"mark": {"type": "line", "point": True}, "encoding": encoding | {"tooltip": tips}}
+    ]
+    if "step" in table:  # each model has its own order of layers, and the axis has only one
+        layers[0]["encoding"] |= {"order": _field("step")}
     if intervals:
         band = encoding | {"y": y | {"field": "ci_low"}, "y2": {"field": "ci_high"}}
         layers = [{"mark": {"type": "area", "opacity": 0.12}, "encoding": band}, _ZERO, *layers]
@@ -168,7 +170,7 @@ def _lines(table: pd.DataFrame, x: Spec, line: str, y: Spec, intervals: bool) ->
 
 
 def _headlines(table: pd.DataFrame) -> pd.DataFrame:
-    main = table[table["measure"].isin([*HEADLINES, *CONTROLS])]
+    main = table[table["measure"].isin([*HEADLINES, "variance", "nearest_mean_distance"])]
     return table if main.empty else main
 
 
@@ -176,8 +178,8 @@ def curves(view: ResultsView, axis: str, of_r: bool) -> Spec | None:
     """Along layers or epochs: the correlation, or the measure's mean over the classes."""
     if (table := view.curves(axis)).empty:
         return None
-    table = _headlines(table)[["line", "at", "measure", "mean", "pearson_r", "ci_low", "ci_high"]]
-    if (table := table.dropna(subset="pearson_r" if of_r else "mean")).empty:
+    columns = ["line", "at", "step", "stretch", "measure", "mean", "pearson_r", "ci_low", "ci_high"]
+    if (table := _headlines(table[table["shown"]] if of_r else table)[columns]).empty:
         return None
     steps = [*(str(value) for value in view.dataset[axis].values if value != ""), "final"]
     x = _field("at", "ordinal", title=axis, sort=steps, axis={"labelOverlap": True})
@@ -193,8 +195,11 @@ def curves(view: ResultsView, axis: str, of_r: bool) -> Spec | None:
 def sensitivity(view: ResultsView) -> Spec | None:
     if "sensitivity" not in view.dataset.attrs:
         return None
-    table = view.named(sensitivity_table(view.dataset)).dropna(subset="pearson_r")
-    table = _headlines(table[table["group"].isin(view.correlations.query("final")["group"])])
+    table = sensitivity_table(view.dataset).dropna(subset="pearson_r")
+    table = table[table["n_classes"] >= table.get("n_left_out", 0)]  # format 1 lacks that column
+    leading = view.correlations.query("lead").groupby("number")["group"].first()
+    table = table.assign(group=leading.reindex(view.number(table)).to_numpy())
+    table = _headlines(table.dropna(subset="group"))
     if table.empty:
         return None
     table = table.assign(panel=table["measure"] + " by " + table["setting"])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from pmg_dask._base.validation import unknown
+from pmg_dask.analysis.controls import Names
 from pmg_dask.report import charts
 from pmg_dask.report.view import ResultsView
 
@@ -16,20 +17,22 @@ if TYPE_CHECKING:
     import altair
 
 
-def _specs(dataset: xr.Dataset) -> dict[str, charts.Spec]:
-    view = ResultsView(dataset)
-    related = dict.fromkeys(view.correlations.query("final").dropna(subset="pearson_r")["measure"])
+def _specs(dataset: xr.Dataset, controls: Names) -> dict[str, charts.Spec]:
+    view = ResultsView(dataset, controls)
+    related = dict.fromkeys(view.correlations.query("lead and shown")["measure"])
     specs = charts.overviews(view) | {f"scatter_{m}": charts.scatters(view, m) for m in related}
     return {name: spec | {"config": charts.CONFIG} for name, spec in specs.items()}
 
 
-def figures(dataset: xr.Dataset) -> dict[str, altair.TopLevelMixin]:
+def figures(dataset: xr.Dataset, *, controls: Names = None) -> dict[str, altair.TopLevelMixin]:
     """Draw the report's figures, for a notebook or a paper.
 
     Parameters
     ----------
     dataset : xarray.Dataset
         Results from `analyze`, `sweep` or `open_results`.
+    controls : str or list of str, optional
+        The simpler measures to hold fixed. If unset, all the baselines.
 
     Returns
     -------
@@ -49,10 +52,16 @@ def figures(dataset: xr.Dataset) -> dict[str, altair.TopLevelMixin]:
     """
     import altair
 
-    return {name: altair.Chart.from_dict(spec) for name, spec in _specs(dataset).items()}
+    return {name: altair.Chart.from_dict(spec) for name, spec in _specs(dataset, controls).items()}
 
 
-def save_figures(dataset: xr.Dataset, folder: str | os.PathLike[str], format: str = "pdf") -> None:
+def save_figures(
+    dataset: xr.Dataset,
+    folder: str | os.PathLike[str],
+    format: str = "pdf",
+    *,
+    controls: Names = None,
+) -> None:
     """Write each of the report's figures to a file.
 
     Parameters
@@ -63,6 +72,8 @@ def save_figures(dataset: xr.Dataset, folder: str | os.PathLike[str], format: st
         It is made if need be.
     format : {'pdf', 'svg', 'png'}, default 'pdf'
         The format of the files.
+    controls : str or list of str, optional
+        The simpler measures to hold fixed. If unset, all the baselines.
 
     Returns
     -------
@@ -91,5 +102,5 @@ def save_figures(dataset: xr.Dataset, folder: str | os.PathLike[str], format: st
     if format not in writers:
         raise unknown("figure format", format, writers)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name, spec in _specs(dataset).items():
+    for name, spec in _specs(dataset, controls).items():
         Path(folder, f"{name}.{format}").write_bytes(writers[format](spec))

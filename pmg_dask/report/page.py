@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import os
 from contextlib import suppress
 from importlib import metadata
@@ -16,8 +17,8 @@ import platformdirs
 import xarray as xr
 
 from pmg_dask._base.files import Folder, Location
+from pmg_dask.analysis.controls import BASELINES, Names
 from pmg_dask.errors import StoreError
-from pmg_dask.measures.builtin import BASELINES
 from pmg_dask.report import charts, terminal
 from pmg_dask.report.findings import HEADLINES, findings
 from pmg_dask.report.html import render
@@ -27,10 +28,13 @@ from pmg_dask.results.folder import ResultsFolder
 
 _BARS = 1_500_000  # in the whole page, at 4 bytes each
 _LEAST_BARS = 10
+_ODD_CELLS = 500
 _STEPS = 65535  # a length is kept in this many steps of its class's diameter
 
 
-def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -> None:
+def write_report(
+    results: Location | xr.Dataset, path: str | os.PathLike[str], *, controls: Names = None
+) -> None:
     """Write the report, one HTML file that works offline.
 
     Parameters
@@ -39,6 +43,8 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
         A sweep's folder, or a Dataset of results. Only a folder has the persistence diagrams.
     path : path
         The file to write.
+    controls : str or list of str, optional
+        The simpler measures to hold fixed. If unset, all the baselines.
 
     Returns
     -------
@@ -58,9 +64,9 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
     True
     """
     folder = None if isinstance(results, xr.Dataset) else ResultsFolder(results)
-    view = ResultsView(folder.dataset() if folder else results)  # type: ignore[arg-type]
+    view = ResultsView(folder.dataset() if folder else results, controls)  # type: ignore[arg-type]
     dataset, table = view.dataset, view.correlations
-    final = table[table["final"]]
+    leading = table[table["lead"]]
     settings = json.loads(dataset.attrs["settings"])
     overviews = charts.overviews(view)
     longest = max(_LEAST_BARS, _BARS // int((dataset["n_samples"] > 0).sum()))
@@ -70,11 +76,9 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
         "config": charts.CONFIG,
         "overviews": overviews,
         "scatters": [[name, charts.scatter(name)] for name in order],
-        "meanings": {name: dataset[name].attrs.get("long_name", name) for name in order},
-        "groups": [
-            _group(view, i, rows) for i, rows in table.groupby(np.array(view.number(table)))
-        ],
-        "start": view.number(final)[0],
+        "meanings": {name: view.meaning(name) for name in order},
+        "groups": [_group(view, i, rows) for i, rows in table.groupby("number")],
+        "start": int(leading["number"].iloc[0]),
         "diagram": charts.diagram(),
         "diagrams": diagrams,
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
@@ -85,13 +89,13 @@ def write_report(results: Location | xr.Dataset, path: str | os.PathLike[str]) -
         sizes=sizes,
         counts=terminal.counts(dataset),
         incomplete=bool(dataset["status"].isin(["pending", "failed"]).any()),
-        findings=findings(final),
+        findings=findings(view),
         sampling=terminal.sampling(dataset),
-        splits=list(
-            dict.fromkeys(zip(final.get("split", []), final["accuracy_from"], strict=False))
-        ),
+        bands=terminal.bands(view),
+        odd_rows=terminal.odd_cells(dataset, _ODD_CELLS),
         overviews=overviews,
-        baselines=_baselines(final),
+        baselines=_baselines(leading),
+        controls=dict.fromkeys(" ".join(leading["controls"]).split()),
         groups=view.names,
         longest=longest if diagrams else 0,
         left_out=view.left_out(),
@@ -125,27 +129,33 @@ def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
     def shorten(values: pd.Series) -> list[Any]:
         if values.dtype.kind != "f":
             return values.tolist()
-        return [float(f"{x:.5g}") if x == x else None for x in values.tolist()]
+        return [float(f"{x:.5g}") if math.isfinite(x) else None for x in values.tolist()]
 
     return {str(name): shorten(values) for name, values in frame.items()}
 
 
-def _group(view: ResultsView, number: Any, correlations: pd.DataFrame) -> dict[str, Any]:
-    return {"classes": _columns(view.classes(number)), "correlations": _columns(correlations)}
+def _group(view: ResultsView, number: int, correlations: pd.DataFrame) -> dict[str, Any]:
+    """A scatter whose points are not simply the table's columns, for every class, has its own."""
+    classes, points = view.classes(number), {}
+    for measure in correlations["measure"][correlations["shown"]]:
+        own = view.points(number, measure)
+        if not np.array_equal(own[["accuracy", measure]], classes[["accuracy", measure]]):
+            points[measure] = _columns(own)
+    return {"classes": _columns(classes), "points": points, "correlations": _columns(correlations)}
 
 
-def _baselines(final: pd.DataFrame) -> dict[str, list[str]]:
-    """Each model's r for the baselines and the headline measures, with the latter's partial r."""
-    shown = [m for m in (*BASELINES, *HEADLINES) if m in set(final["measure"])]
+def _baselines(leading: pd.DataFrame) -> dict[str, list[str]]:
+    """Each model's r for the baselines and the headline measures, with the partial r."""
+    shown = [m for m in (*BASELINES, *HEADLINES) if m in set(leading["measure"])]
     if not set(shown) & set(BASELINES):
         return {}
-
-    def cell(r: float, partial: float) -> str:
-        return "–" if r != r else f"{r:+.2f}" + f" ({partial:+.2f})" * (partial == partial)
-
-    cells = final.assign(cell=list(map(cell, final["pearson_r"], final["partial_r"])))
-    by_measure = {name: list(rows["cell"]) for name, rows in cells.groupby("measure")}
-    return {"": list(dict.fromkeys(final["group"]))} | {name: by_measure[name] for name in shown}
+    table: dict[str, list[str]] = {"": list(dict.fromkeys(leading["group"]))}
+    for name in shown:
+        table[name] = []
+        for row in leading[leading["measure"] == name].itertuples():
+            partial = "" if math.isnan(row.partial_r) else f" ({row.partial_r:+.2f})"
+            table[name].append(f"{row.pearson_r:+.2f}{partial}" if row.shown else "–")
+    return table
 
 
 def _diagrams(view: ResultsView, bars: pd.DataFrame) -> dict[str, Any] | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import textwrap
 from collections import Counter
 from datetime import timedelta
 
@@ -9,72 +11,125 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import AXES, describe
-from pmg_dask.analysis.correlation import short_names
-from pmg_dask.analysis.tables import correlations_table
+from pmg_dask._base.axes import describe
+from pmg_dask._base.console import counted
+from pmg_dask.analysis.groups import LOG_SIZE
 from pmg_dask.plan.cost import Demand
+from pmg_dask.report.findings import findings
+from pmg_dask.report.view import ResultsView, some
 from pmg_dask.results.tally import STATUSES, Tally
 
 _LISTED = 10
+_WIDTH = 100
 
 
-def correlations(dataset: xr.Dataset) -> str:
-    frame = correlations_table(dataset)
+def conclusions(dataset: xr.Dataset) -> str:
+    """Every correlation, and then what they show."""
+    view = ResultsView(dataset)
+    frame = view.correlations
     if frame["pearson_r"].isna().all() and frame["note"].nunique() == 1:
         return f"No correlation with accuracy: {frame['note'][0]}."
-    axes = [axis for axis in AXES if axis in frame]
-    groups = [rows for _, rows in frame.groupby(axes, sort=False)]
-    names = short_names([rows.iloc[0][axes].to_dict() for rows in groups])
     width = max(map(len, frame["measure"]))
     lines = ["Pearson r with class accuracy, seeds averaged"]
-    for name, rows in zip(names, groups, strict=True):
-        first = rows.iloc[0]
-        if split := first.get("split"):
-            lent = f", accuracy on {first['accuracy_from']}" * bool(first["accuracy_from"])
+    for number, rows in frame.groupby("number"):
+        name, group = view.names[number], view.groups[number]
+        if split := group.axes.get("split"):
+            lent = f", accuracy on {group.accuracy_from}" if group.accuracy_from else ""
             name += f" (geometry on {split}{lent})"
         lines += ["", name, f"  {'measure':{width}}       r  95% interval          p  classes"]
         for row in rows.itertuples():
-            numbers = row.note or (
-                f"{row.pearson_r:+.3f}  {row.ci_low:+.2f} to {row.ci_high:+.2f}  "
-                f"{row.p_value:7.4f}  {row.n_classes:7}"
-            )
-            lines.append(f"  {row.measure:{width}}  {'     –  ' * bool(row.note)}{numbers}")
+            numbers = f"     –  {row.note}"
+            if not row.note:
+                numbers = (
+                    f"{row.pearson_r:+.3f}  {row.ci_low:+.2f} to {row.ci_high:+.2f}  "
+                    f"{row.p_value:7.4f}  {row.n_classes:7}"
+                )
+            lines.append(f"  {row.measure:{width}}  {numbers}")
+    if len(by_size := bands(view)):
+        lines += ["", "By class size, with r within each band", by_size.to_string(index=False)]
+    for paragraph in findings(view):
+        lines += ["", textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False)]
     return "\n".join(lines)
 
 
+def bands(view: ResultsView) -> pd.DataFrame:
+    """Head, middle and tail, as text. It is empty where the classes are of about one size."""
+    measures = ["tle", "paper_curvature", "fine_holes", "nearest_mean_distance", LOG_SIZE]
+    table = view.bands(measures)
+    for name in table.columns.intersection(["accuracy", *measures]):
+        form = "{:.1%}" if name == "accuracy" else "{:+.2f}"
+        table[name] = ["–" if math.isnan(value) else form.format(value) for value in table[name]]
+    return table
+
+
 def sampling(dataset: xr.Dataset) -> str:
-    """What was done about classes of unequal size."""
-    n, size, comparable = (dataset[v].values for v in ("n_samples", "n_measured", "comparable"))
+    """What was done about odd rows, and about classes of unequal size."""
+    n = dataset.get("n_usable", dataset["n_samples"]).values
+    size, comparable = dataset["n_measured"].values, dataset["comparable"].values
     sentences = []
+    if (odd := dataset["n_samples"].values - n).any():
+        wild = int(dataset["n_wild"].sum())
+        kinds = {"repeated row": int(odd.sum()) - wild, "wild row": wild}
+        rows = " and ".join(counted(count, kind) for kind, count in kinds.items() if count)
+        sentences.append(
+            f"Left out of the geometry: {rows} in {counted(int((odd > 0).sum()), 'cell')}."
+        )
     if (size < n).any():
         low, high = size[size < n].min(), size[size < n].max()
         points = f"{low:,}" if low == high else f"{low:,} to {high:,}"
         sentences.append(f"Larger classes were measured on seeded samples of {points} points.")
-    if small := int(((n > 0) & ~comparable).sum()):
-        sentences.append(f"Left out as too small to compare: {small:,} of {(n > 0).sum():,} cells.")
-    if (dataset.n_measured.where(dataset.comparable).std("label") > 0).any():
+    if small := int(((n > 0) & (comparable == 0)).sum()):
+        cells = f"{small:,} of {(n > 0).sum():,} cells"
+        sentences.append(f"Too small for the measures that need a common size: {cells}.")
+    measured = dataset["n_measured"].where(dataset["comparable"] == 1)
+    within = [axis for axis in measured.dims if axis not in ("dataset", "split")]
+    if (measured.fillna(math.inf).min(within) < 0.9 * measured.fillna(0).max(within)).any():
         sentences.append("Classes were measured at unequal sizes, which alone moves the measures.")
     return " ".join(sentences)
 
 
+def odd_cells(dataset: xr.Dataset, most: int = _LISTED) -> list[str]:
+    """A line for each of the cells with the most rows left out, naming the first of those."""
+    if "wild_rows" not in dataset:
+        return []
+    odd = (dataset["n_samples"] - dataset["n_usable"]).fillna(0).values
+    worst = np.argsort(-odd, axis=None, kind="stable")[: min(most, np.count_nonzero(odd))]
+    lines = []
+    for position in zip(*np.unravel_index(worst, odd.shape), strict=True):
+        parts = [
+            f"{kind} {some(rows.split())}"
+            for kind, name in (("repeated rows", "duplicate_rows"), ("wild rows", "wild_rows"))
+            if (rows := dataset[name].values[position])
+        ]
+        lines.append(f"{_cell_name(dataset, position)}: {'; '.join(parts)}")
+    if (rest := int(np.count_nonzero(odd)) - most) > 0:
+        lines.append(f"… and {counted(rest, 'more cell')}: `pmg export --table rows` lists them")
+    return lines
+
+
+def _cell_name(dataset: xr.Dataset, position: tuple[int, ...]) -> str:
+    dims = map(str, dataset["status"].dims)
+    values = {
+        axis: dataset[axis].values[i : i + 1].item() for axis, i in zip(dims, position, strict=True)
+    }
+    place = {axis: value for axis, value in values.items() if value != ""}
+    return f"class {place.pop('label', '')!r} of {describe(place)}"
+
+
 def counts(dataset: xr.Dataset) -> str:
-    found = Counter(dataset["status"].values.ravel().tolist())
-    parts = ", ".join(f"{found[status]:,} {status}" for status in STATUSES)
-    return f"{found.total() - found['']:,} cells: {parts}"
+    cells = Counter(dataset["status"].values.ravel().tolist())
+    parts = ", ".join(f"{cells[status]:,} {status}" for status in STATUSES)
+    return f"{cells.total() - cells['']:,} cells: {parts}"
 
 
 def problems(dataset: xr.Dataset, status: str) -> list[str]:
     """A line for each of the first cells with this status."""
     positions = np.argwhere(dataset["status"].values == status)
     lines = []
-    for position in positions[:_LISTED]:
-        cell = dataset["reason"][tuple(position)]
-        place = {
-            str(axis): cell[axis].item()
-            for axis in dataset["reason"].dims
-            if cell[axis].item() != ""
-        }
-        lines.append(f"{status}: class {place.pop('label')!r} of {describe(place)}: {cell.item()}")
+    for position in map(tuple, positions[:_LISTED]):
+        lines.append(
+            f"{status}: {_cell_name(dataset, position)}: {dataset['reason'].values[position]}"
+        )
     if len(positions) > _LISTED:
         lines.append(f"… and {len(positions) - _LISTED:,} more: `pmg export` lists them all")
     return lines

@@ -10,82 +10,129 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import AXES
-from pmg_dask.analysis import correlation
-from pmg_dask.analysis.tables import correlations_table
+from pmg_dask.analysis import claims
+from pmg_dask.analysis.bands import band_rows
+from pmg_dask.analysis.controls import Names
+from pmg_dask.analysis.correlation import Correlations
+from pmg_dask.analysis.groups import (
+    LOG_SIZE,
+    LOG_SIZE_MEANING,
+    Group,
+    mean_over_seeds,
+    short_names,
+    with_selected_axes,
+)
+from pmg_dask.analysis.leads import in_order, last_value, leads
 
 CURVES = ("layer", "epoch")
 
 
 class ResultsView:
-    def __init__(self, dataset: xr.Dataset) -> None:
-        selected = [axis for axis in AXES if axis in dataset.coords and axis not in dataset.dims]
-        self.dataset = dataset = dataset.expand_dims(selected)
-        self.measures = correlation.measure_names(dataset)
-        self.groups = list(correlation.groups(dataset))
-        self.names = correlation.short_names([group.axes for group in self.groups])
+    """The groups of a Dataset, numbered in order, with their statistics."""
+
+    def __init__(self, dataset: xr.Dataset, controls: Names = None) -> None:
+        self.dataset = dataset = with_selected_axes(dataset)
+        self._statistics = Correlations(dataset, controls=controls)
+        self.groups, self.measures = self._statistics.groups, self._statistics.measures
+        self.names = short_names([group.axes for group in self.groups])
         self.axes = list(self.groups[0].axes)
+        self.leads = leads(self.groups)
+        self.labels = list(map(str, dataset["label"].values.ravel()))
         self._numbers = {tuple(group.axes.values()): i for i, group in enumerate(self.groups)}
 
-    def number(self, frame: pd.DataFrame) -> list[int]:
-        """The group of each row."""
-        return [self._numbers[place] for place in frame[self.axes].itertuples(index=False)]
+    def meaning(self, measure: str) -> str:
+        if measure == LOG_SIZE:
+            return LOG_SIZE_MEANING
+        return str(self.dataset[measure].attrs.get("long_name", measure))
 
-    def named(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The rows that belong to a group, with its name."""
-        frame = frame[
-            [place in self._numbers for place in frame[self.axes].itertuples(index=False)]
-        ]
-        return frame.assign(group=[self.names[i] for i in self.number(frame)])
+    def number(self, frame: pd.DataFrame) -> list[int]:
+        """The group of each row, or -1 if it is of none."""
+        places = frame[self.axes].itertuples(index=False)
+        return [self._numbers.get(place, -1) for place in places]
 
     @cached_property
     def correlations(self) -> pd.DataFrame:
-        """A row per group and measure. `final` marks each model's last layer and epoch."""
-        table = self.named(correlations_table(self.dataset))
-        last = {tuple(self.place(g, CURVES).values()): i for i, g in self._by_depth()}
-        return table.assign(final=np.isin(self.number(table), list(last.values())))
+        """A row per group and measure.
 
-    @staticmethod
-    def place(group: correlation.Group, without: tuple[str, ...]) -> dict[str, Any]:
-        return {axis: value for axis, value in group.axes.items() if axis not in without}
-
-    def _by_depth(self) -> list[tuple[int, correlation.Group]]:
-        """Groups in their axes' order, with those that name no layer or epoch last."""
-        return sorted(
-            enumerate(self.groups), key=lambda each: [each[1].axes.get(a) == "" for a in CURVES]
+        `lead` marks the groups that the findings rest on. `shown` marks the correlations that most
+        classes enter, which are the only ones that findings and charts use.
+        """
+        leading = {i for each in self.leads for i in each.groups}
+        return pd.DataFrame(
+            group.axes
+            | {"number": i, "group": self.names[i], "measure": measure, "lead": i in leading}
+            | {"shown": not row["note"] and group.covers(measure)}
+            | row
+            for i, group in enumerate(self.groups)
+            for measure, row in self._statistics.of(i).items()
         )
 
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        return claims.judge(self._statistics)
+
+    def bands(self, measures: list[str]) -> pd.DataFrame:
+        """The leading groups by head, middle and tail: a row for each, with each measure's r."""
+        rows: dict[tuple[int, str], dict[str, Any]] = {}
+        for i in (i for each in self.leads for i in each.groups):
+            for row in band_rows(
+                self.groups[i], [m for m in measures if m in self.groups[i].values]
+            ):
+                sizes = dict.fromkeys(f"{row[end]:,}" for end in ("least_rows", "most_rows"))
+                about = {"model": self.names[i], "band": row["band"], "classes": row["classes"]}
+                about |= {"rows": " to ".join(sizes), "accuracy": row["accuracy"]}
+                covered = 2 * row["n_classes"] >= row["classes"]
+                r = row["pearson_r"] if covered else np.nan
+                rows.setdefault((i, row["band"]), about)[row["measure"]] = r
+        return pd.DataFrame(rows.values())
+
     def curves(self, axis: str) -> pd.DataFrame:
-        """Correlations and mean values along an axis, at each model's end of the other one."""
+        """Correlations and mean values along an axis, at each model's end of the other one.
+
+        `step` orders a line's points. Where the order is unknown, each point is its own `stretch`
+        of the line, and so is joined to no other.
+        """
         if self.dataset.sizes.get(axis, 0) < 2:
             return pd.DataFrame()
-        ends = {(*self.place(g, CURVES).values(), g.axes[axis]): i for i, g in self._by_depth()}
-        numbers = sorted(ends.values(), key=[i for i, _ in self._by_depth()].index)
-        lines = correlation.short_names([self.place(self.groups[i], CURVES) for i in numbers])
-        rows = [
-            {"group": self.names[i], "line": line, "measure": name, "mean": values.mean()}
-            for i, line in zip(numbers, lines, strict=True)
-            for name in self.measures
-            if len(values := self.classes(i)[name].dropna())
-        ]
-        found = pd.DataFrame(rows).merge(self.correlations, on=["group", "measure"])
-        return found.assign(at=[str(value) or "final" for value in found[axis]])
+        (other,) = set(CURVES) - {axis}
+        by_line: dict[tuple[Any, ...], list[int]] = {}
+        for members in self._lines(CURVES).values():
+            last = last_value([self.groups[i] for i in members], other)
+            for i in members:
+                if last is None or self.groups[i].axes.get(other, "") == last:
+                    apart = (axis,) if last is None else CURVES
+                    by_line.setdefault(tuple(_without(self.groups[i], apart).items()), []).append(i)
+        places = [dict.fromkeys(self.axes, "") | dict(place) for place in by_line]
+        rows = []
+        for line, members in zip(short_names(places), by_line.values(), strict=True):
+            order = in_order([self.groups[i] for i in members], axis)
+            for i in members:
+                group, at = self.groups[i], self.groups[i].axes[axis]
+                point = {"number": i, "line": line, "at": str(at) or "final"}
+                if order is None:
+                    point |= {"step": 0, "stretch": i}
+                else:
+                    point |= {"step": [*order, ""].index(at), "stretch": -1}
+                for name, values in group.values.items():
+                    means = mean_over_seeds(values, group.counted(name))
+                    if 2 * np.isfinite(means).sum() >= len(group.classes):
+                        rows.append(point | {"measure": name, "mean": np.nanmean(means)})
+        if not rows:
+            return pd.DataFrame()
+        return pd.DataFrame(rows).merge(self.correlations, on=["number", "measure"])
 
     def classes(self, number: int) -> pd.DataFrame:
         """A row per class of a group, with its values averaged over seeds."""
-        return self._classes[number]
+        group = self.groups[number]
+        columns = {"accuracy": group.accuracy} | group.values
+        means = {name: mean_over_seeds(x, np.isfinite(x)) for name, x in columns.items()}
+        return pd.DataFrame({"class": self.labels} | means).iloc[group.classes]
 
-    @cached_property
-    def _classes(self) -> list[pd.DataFrame]:
-        labels = list(map(str, self.dataset["label"].values))
-        frames = []
-        for group in self.groups:
-            columns = {"accuracy": group.accuracy} | group.values
-            means = {name: _mean_over_seeds(values) for name, values in columns.items()}
-            compared = (group.comparable & group.present).any(axis=0)
-            frame = pd.DataFrame({"class": labels, "compared": compared} | means)
-            frames.append(frame[group.present.any(axis=0)])
-        return frames
+    def points(self, number: int, measure: str) -> pd.DataFrame:
+        """Exactly the points that a correlation rests on."""
+        classes, values, accuracies = self.groups[number].pairs(measure)
+        labels = [self.labels[i] for i in classes]
+        return pd.DataFrame({"class": labels, "accuracy": accuracies, measure: values})
 
     def left_out(self) -> list[tuple[str, int, str]]:
         """Each reason for a missing value, its number of cells, and a few of their classes."""
@@ -93,21 +140,28 @@ class ResultsView:
         cells = cells[cells["status"] != ""]
         small = ~cells["comparable"].astype(bool)
         parts = cells["reason"].mask(cells["status"] == "pending", "not computed yet")
-        parts = parts + np.where(small, "; every correlation: too few samples to compare", "")
+        parts = parts + np.where(small, "; correlations at the common size: too few rows", "")
         counts, classes = Counter[str](), dict[str, dict[str, None]]()
         for text, rows in parts.groupby(parts, sort=False):
             for reason in filter(None, str(text).split("; ")):
                 counts[reason] += len(rows)
-                found = rows.index.get_level_values("label").unique()
-                classes.setdefault(reason, {}).update(dict.fromkeys(map(str, found)))
-        return [(reason, n, _some(list(classes[reason]))) for reason, n in counts.most_common()]
+                labels = rows.index.get_level_values("label").unique()
+                classes.setdefault(reason, {}).update(dict.fromkeys(map(str, labels)))
+        return [(reason, n, some(list(classes[reason]))) for reason, n in counts.most_common()]
+
+    def _lines(self, along: tuple[str, ...]) -> dict[tuple[Any, ...], list[int]]:
+        """The groups that differ only on these axes."""
+        lines: dict[tuple[Any, ...], list[int]] = {}
+        for i, group in enumerate(self.groups):
+            lines.setdefault(tuple(_without(group, along).values()), []).append(i)
+        return lines
 
 
-def _mean_over_seeds(values: np.ndarray) -> np.ndarray:
-    known = np.isfinite(values)
-    with np.errstate(invalid="ignore"):
-        return np.sum(values, axis=0, where=known) / known.sum(axis=0)
+def _without(group: Group, axes: tuple[str, ...]) -> dict[str, Any]:
+    return {axis: value for axis, value in group.axes.items() if axis not in axes}
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
+def some(names: list[str]) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(names[:6])
+    return f"{shown} and {len(names) - 6:,} more" if len(names) > 6 else shown

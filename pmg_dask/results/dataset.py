@@ -5,22 +5,33 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES, describe, natural_order
+from pmg_dask.measures.outcome import Outcome
+from pmg_dask.measures.screening import rows_of_kind
 from pmg_dask.plan.cells import Plan
 from pmg_dask.results.tally import STATUSES, Tally
+from pmg_dask.store.runs import Run
 
 _PACKAGES = "pmg-dask", "numpy", "numba", "ripser"
+_LISTED_ROWS = 1000
+
+GivenRows: TypeAlias = Callable[[Run], np.ndarray]
+"""Where each of a run's rows stood in the user's data."""
 
 
-def to_dataset(tally: Tally) -> xr.Dataset:
-    """A variable per measure, and those of `ABOUT_CELLS`, over the axes that the runs use."""
+def to_dataset(tally: Tally, given_rows: GivenRows | None = None) -> xr.Dataset:
+    """A variable per measure, and those of `ABOUT_CELLS`, over the axes that the runs use.
+
+    Odd rows are always counted, but can be listed only with `given_rows`.
+    """
     cells, recipe = tally.cells, tally.plan.recipe
     axes = coordinates(tally.plan)
     coords = {axis: values for axis, (values, _) in axes.items()}
@@ -33,17 +44,31 @@ def to_dataset(tally: Tally) -> xr.Dataset:
         array[index] = np.array(values, dtype)
         variables[name] = list(coords), array, {"long_name": meanings[name]}
 
+    runs = [tally.runs[cell.run] for cell in cells]
+    screened = [(tally.plan.screened or {}).get(cell.digest, Outcome()) for cell in cells]
+    copies = np.array([each.values.get("copies", np.nan) for each in screened])
+    merged = tally.values["duplicates"]  # within the draws, which happens without screening
     add("accuracy", [cell.accuracy for cell in cells])
-    for name, values in tally.values.items():
-        add(name, values)
+    for name in recipe.meanings:
+        add(name, tally.values[name])
     add("n_samples", [cell.n_samples for cell in cells], np.int64, 0)
+    add("duplicates", np.where(np.isnan(copies), merged, copies + np.nan_to_num(merged)))
+    add("n_wild", [each.values.get("wild", 0) for each in screened], np.int64, 0)
+    add("n_usable", [cell.n_usable for cell in cells], np.int64, 0)
     add("n_measured", [cell.size for cell in cells], np.int64, 0)
     add("comparable", [cell.comparable for cell in cells], bool, False)
-    add("held_out", [tally.runs[cell.run].held_out for cell in cells], bool, False)
+    add("held_out", [run.held_out for run in runs], bool, False)
+    add("same_rows", [not run.accuracy_given for run in runs], bool, False)
+    if "layer" in coords:
+        add("layer_depth", [run.depth for run in runs])
+    if given_rows:
+        for name, kind in ("duplicate_rows", "copies"), ("wild_rows", "wild"):
+            add(name, _listed_rows(tally, screened, kind, given_rows), object, "")
     add("status", np.array(STATUSES, object)[tally.statuses()], object, "")
     add("reason", _reason_texts(tally), object, "")
     attrs = {
         "measures": " ".join(recipe.meanings),
+        "any_size": " ".join(recipe.any_size()),
         "settings": recipe.settings.model_dump_json(),
         "versions": json.dumps({name: metadata.version(name) for name in _PACKAGES}),
         "devices": json.dumps(sorted(tally.devices)),
@@ -52,6 +77,21 @@ def to_dataset(tally: Tally) -> xr.Dataset:
     if tally.traceback and STATUSES.index("failed") in tally.statuses():
         attrs["traceback"] = tally.traceback
     return xr.Dataset(variables, coords, attrs)
+
+
+def _listed_rows(
+    tally: Tally, screened: Sequence[Outcome], kind: str, given_rows: GivenRows
+) -> list[str]:
+    """For each cell, the numbers of its odd rows of one kind, with spaces between them."""
+    numbers = lru_cache(1)(lambda run: given_rows(tally.runs[run]))  # cells come run by run
+    lines = []
+    for cell, outcome in zip(tally.cells, screened, strict=True):
+        if outcome.values.get(kind):
+            rows = numbers(cell.run)[cell.start + rows_of_kind(outcome, kind)[:_LISTED_ROWS]]
+            lines.append(" ".join(map(str, rows)))
+        else:
+            lines.append("")
+    return lines
 
 
 def _reason_texts(tally: Tally) -> list[str]:
@@ -77,7 +117,7 @@ def _in_words(by_step: Sequence[Mapping[str, str]]) -> str:
 def coordinates(plan: Plan) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each axis in use, its values and each cell's position among them."""
     of_run = np.array([cell.run for cell in plan.cells])
-    depths = {run.axes.get("layer", ""): run.depth for run in plan.runs if run.depth is not None}
+    depths = _relative_depths(plan.runs)
     axes = {}
     for axis in AXES:
         if any(axis in run.axes for run in plan.runs):
@@ -86,8 +126,25 @@ def coordinates(plan: Plan) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     return axes | {"label": _coordinate("label", [cell.label for cell in plan.cells], {})}
 
 
+def _relative_depths(runs: Sequence[Run]) -> dict[str, float]:
+    """How far through its networks each layer lies, on average, from 0 to 1.
+
+    This only orders the axis, which all models share. `layer_depth` has each model's own order.
+    """
+    by_model: dict[object, dict[str, int]] = {}
+    for run in runs:
+        if run.depth is not None and "layer" in run.axes:
+            model = run.axes.get("dataset"), run.axes["model"]
+            by_model.setdefault(model, {})[run.axes["layer"]] = run.depth
+    shares: dict[str, list[float]] = {}
+    for depths in by_model.values():
+        for rank, layer in enumerate(sorted(depths, key=depths.__getitem__), 1):
+            shares.setdefault(layer, []).append(rank / len(depths))
+    return {layer: sum(each) / len(each) for layer, each in shares.items()}
+
+
 def _coordinate(
-    axis: str, values: Sequence[str], depths: dict[str, int]
+    axis: str, values: Sequence[str], depths: dict[str, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and where each given one stands among them.
 

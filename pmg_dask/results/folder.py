@@ -25,7 +25,7 @@ from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.tasks import Record
 from pmg_dask.results import format1, saved_plan
 from pmg_dask.results.dataset import to_dataset
-from pmg_dask.results.tally import Tally, positions
+from pmg_dask.results.tally import Tally, keep_outcomes, positions
 
 _PLAN = "pmg.json"
 _PACKS = "cells"
@@ -64,7 +64,7 @@ class ResultsFolder:
         """Withdraw the Dataset, which is about to be out of date. Records all stay."""
         for marker in reversed(_MARKERS):
             self.folder.remove(marker)
-        self.folder.write(_PLAN, _encode(plan))
+        self.folder.write(_PLAN, json.dumps(saved_plan.encode(plan)).encode())
 
     def save(self, records: Sequence[Record], device: str) -> None:
         data = msgpack.packb({"format": saved_plan.FORMAT, "device": device, "records": records})
@@ -84,7 +84,10 @@ class ResultsFolder:
 
     def finished(self, plan: Plan) -> xr.Dataset | None:
         """The Dataset, if it is that of `plan` and nothing is left to do."""
-        if self.folder.read(_PLAN) != _encode(plan) or (dataset := self._published()) is None:
+        stored = self._stored_plan() or {}
+        stored.pop("sizes", None)
+        same = json.dumps(stored) == json.dumps(saved_plan.request(plan))
+        if not same or (dataset := self._published()) is None:
             return None
         return None if dataset.status.isin(["failed", "pending"]).any() else dataset
 
@@ -97,16 +100,22 @@ class ResultsFolder:
 
     def dataset(self) -> xr.Dataset:
         """The published Dataset, or while there is none, what the records hold so far."""
-        content = self._required_plan()
+        self._required_plan()
         if (published := self._published()) is not None:
             return published
-        tally = Tally(saved_plan.decode(content))
+        tally = Tally(self.plan())
         self.load([tally])
         return to_dataset(tally)
 
     def plan(self) -> Plan:
         """The plan of the latest sweep."""
-        return saved_plan.decode(self._required_plan())
+        content = self._required_plan()
+        if not content["screening"]:
+            return saved_plan.decode(content, None)
+        screened: dict[str, Outcome] = {}
+        for records, _ in self._packs({content["screening"]}):
+            keep_outcomes(records, screened)
+        return saved_plan.decode(content, screened)
 
     def outcomes(self, plan: Plan, step: str) -> Iterator[tuple[int, list[Outcome]]]:
         """What a step saved for each cell, by position in `plan.cells`, in any order."""
@@ -158,10 +167,6 @@ class ResultsFolder:
                 if step_key in step_keys
             ]
             yield records, pack["device"]
-
-
-def _encode(plan: Plan) -> bytes:
-    return json.dumps(saved_plan.encode(plan)).encode()
 
 
 def _ending(data: bytes) -> str:

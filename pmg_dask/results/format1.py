@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Any
 
 from pmg_dask.measures.outcome import Outcome
@@ -25,7 +26,22 @@ def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
         words = key.split()
         steps[" ".join(words[:2]) if words[0] == "own" else words[0]] = key
     custom = [step | {"sees": "STORED" if step["whole"] else "DRAWS"} for step in content["own"]]
-    return content | {"measures": measures, "steps": steps, "custom": custom}
+    sampled = len(steps) > sum(step["whole"] for step in content["own"])
+    sizes = [
+        _size(run["sizes"], content["settings"]) if sampled else None for run in content["runs"]
+    ]
+    upgraded = {"measures": measures, "steps": steps, "custom": custom, "screening": None}
+    return content | upgraded | {"sizes": [size and (size, size) for size in sizes]}
+
+
+def _size(sizes: list[int], settings: dict[str, Any]) -> int | None:
+    """Format 1 did not save the size of a run's draws, so this is the rule that chose it."""
+    if settings["sample_size"] != "equal":
+        return None if settings["sample_size"] == "all" else settings["sample_size"]
+    median = statistics.median_high(sizes)
+    needs = [2, 4, 20, settings["k"] + 1, settings["curvature_k"] + 1]
+    floor = max([median / 4, *(need for need in needs if need <= median)])
+    return min(size for size in sizes if size >= floor)
 
 
 def upgrade_outcome(flat: dict[str, Any]) -> Outcome:

@@ -5,16 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.recipe import Recipe
+from pmg_dask.measures.screening import SCREENING
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import ClassStep, Sees, Step
 from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.sizes import CommonSize
 from pmg_dask.store.runs import Run
 
 FORMAT = 2
 
 
 def encode(plan: Plan) -> dict[str, Any]:
+    return request(plan) | {"sizes": plan.sizes}
+
+
+def request(plan: Plan) -> dict[str, Any]:
+    """What is known before the rows are screened, and decides all the rest."""
     recipe = plan.recipe
     custom = []
     for step in recipe.custom:
@@ -28,19 +36,21 @@ def encode(plan: Plan) -> dict[str, Any]:
         "settings": recipe.settings.model_dump(),
         "measures": list(recipe.meanings),
         "steps": recipe.keys,
+        "screening": SCREENING.key(recipe.settings) if plan.draws_samples else None,
         "custom": custom,
         "classes": plan.classes,
         "runs": [vars(run) for run in plan.runs],
     }
 
 
-def decode(content: Mapping[str, Any]) -> Plan:
+def decode(content: Mapping[str, Any], screened: Mapping[str, Outcome] | None) -> Plan:
     """The plan can read its records, whatever version of each step wrote them. It cannot run."""
     runs = [Run(**run) for run in content["runs"]]
     settings = Settings.parse(content["settings"] | {"measures": content["measures"]})
     recipe = Recipe(settings, [_stand_in(entry, runs) for entry in content["custom"]])
     recipe.keys = {name: content["steps"][name] for name in recipe.steps}
-    return Plan(runs, recipe, content["classes"])
+    sizes = [size and CommonSize(*size) for size in content["sizes"]]
+    return Plan(runs, recipe, content["classes"], screened, sizes)
 
 
 def _stand_in(entry: Mapping[str, Any], runs: list[Run]) -> Step:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pmg_dask.store.runs import embeddings_path
 STATUSES = ("done", "undefined", "pending", "failed")
 """A cell has the last of these that any of its steps has."""
 
-_UNDEFINED, _PENDING = STATUSES.index("undefined"), STATUSES.index("pending")
+_DONE, _UNDEFINED, _PENDING, _FAILED = range(len(STATUSES))
 
 
 class Tally:
@@ -51,14 +51,25 @@ class Tally:
             self._reasons[name] = [lacking] * count
         self._waiting: dict[tuple[str, int], dict[int, Outcome]] = {}  # by step and run, then cell
 
-    def add(self, records: Iterable[Record], device: str) -> None:
+        # A class whose rows could not be screened fails, and is not measured with them all.
+        self._unscreened = np.zeros(count, bool)
+        for row, cell in enumerate(self.cells if plan.screened else ()):
+            screening = plan.screened and plan.screened.get(cell.digest)
+            if screening and screening.status == "failed":
+                self._unscreened[row] = True
+                self.traceback = self.traceback or screening.data.get("traceback", "")
+                for step in self._steps:
+                    self._enter(row, step.name, average([screening], recipe.names[step.name]))
+        self._states[self._unscreened] = _FAILED
+
+    def add(self, records: Sequence[Record], device: str) -> None:
         """Take in the records that belong to this plan. A failure never replaces a result."""
         recipe = self.plan.recipe
         for input_key, step_key, draws in records:
             column = self._columns.get(step_key)
             if column is None or not (rows := self._rows[column].get(input_key)):
                 continue
-            if self._states[rows[0], column] <= _UNDEFINED:
+            if self._states[rows[0], column] <= _UNDEFINED or self._unscreened[rows[0]]:
                 continue
             step = self._steps[column]
             readings = [
@@ -83,15 +94,18 @@ class Tally:
 
     def forget_failures(self) -> None:
         """Make failed steps pending, as they are about to be tried again."""
-        for row, column in np.argwhere(self._states > _PENDING).tolist():
+        for row, column in np.argwhere(
+            (self._states == _FAILED) & ~self._unscreened[:, None]
+        ).tolist():
             self._states[row, column] = _PENDING
             self._reasons[self._steps[column].name][row] = {}
-        self.traceback = ""
+        if not self._unscreened.any():
+            self.traceback = ""
 
     def missing(self) -> list[Work]:
         """The pending or failed steps, each distinct input once."""
         runs = [RunInfo(run.axes, run.width, embeddings_path(run)) for run in self.runs]
-        lacking = self._states > _UNDEFINED
+        lacking = (self._states > _UNDEFINED) & ~self._unscreened[:, None]
         for column, rows in enumerate(self._rows):
             if repeats := [row for _, *others in rows.values() for row in others]:
                 lacking[repeats, column] = False
@@ -134,10 +148,36 @@ class Tally:
         if len(summaries) == len(self.runs[run].labels) > 1:
             del self._waiting[step.name, run]
             rows = sorted(summaries)
-            outcomes = step.function([summaries[row] for row in rows], recipe.settings)
+            sizes = [self.cells[row].size for row in rows]
+            outcomes = step.function([summaries[row] for row in rows], sizes, recipe.settings)
             for row, outcome in zip(rows, outcomes, strict=True):
                 reading = step.read(outcome, recipe.settings)
                 self._enter(row, step.name, average([reading], recipe.names[step.name]))
+
+
+class ScreeningTally(Tally):
+    """The tally of a plan's screening, which keeps the outcomes for the plan to use."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.screening())
+        self.outcomes: dict[str, Outcome] = {}  # by the digest of the class
+
+    def add(self, records: Sequence[Record], device: str) -> None:
+        super().add(records, device)
+        keep_outcomes([each for each in records if each.step_key in self._columns], self.outcomes)
+
+    def forget_failures(self) -> None:
+        super().forget_failures()
+        self.outcomes = {
+            key: each for key, each in self.outcomes.items() if each.status != "failed"
+        }
+
+
+def keep_outcomes(records: Sequence[Record], outcomes: dict[str, Outcome]) -> None:
+    """Enter each record's one outcome under its input key. A failure never replaces a result."""
+    for input_key, _, (outcome,) in records:
+        if input_key not in outcomes or outcomes[input_key].status == "failed":
+            outcomes[input_key] = outcome
 
 
 def positions(keys: Sequence[str]) -> dict[str, list[int]]:

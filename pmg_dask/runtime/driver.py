@@ -75,10 +75,14 @@ class Flight:
 class Driver:
     """Runs the cells that a sweep lacks on a cluster."""
 
-    def __init__(self, cluster: Cluster, store: str, works: Sequence[Work], recipe: Recipe) -> None:
+    def __init__(
+        self, cluster: Cluster, store: str, works: Sequence[Work], recipe: Recipe, prefix: str = ""
+    ) -> None:
+        """`prefix` begins the names of its tasks, which the dashboard shows."""
+        self._prefix = prefix
         self._client, self._store, self._recipe = cluster.client, store, recipe
         demand = Demand.of(store, works)
-        self._pools = Pools(cluster, demand)
+        self._pools = Pools(cluster, demand, any(step.uses_gpu for step in recipe.steps.values()))
         self._fresh = deque(works)
         self._seconds_left = demand.seconds
         self._again: deque[Batch] = deque()
@@ -151,11 +155,11 @@ class Driver:
         read = partial(tasks.read, self._store, works, _log)
         measure = partial(_geometry, batch=works, recipe=self._recipe, gpu=worker.gpu)
         submit = partial(self._client.submit, priority=-next(self._numbers))  # first in, first out
-        clouds = submit(read, key=f"read-{token}", workers=here)
-        geometry = submit(measure, clouds, key=f"geometry-{token}", workers=here)
+        clouds = submit(read, key=f"{self._prefix}read-{token}", workers=here)
+        geometry = submit(measure, clouds, key=f"{self._prefix}geometry-{token}", workers=here)
         there = self._pools.for_ripser if worker.in_gpu_pool else here
         finish = partial(_ripser, recipe=self._recipe)
-        result = submit(finish, geometry, key=f"ripser-{token}", workers=there)
+        result = submit(finish, geometry, key=f"{self._prefix}ripser-{token}", workers=there)
         for future in geometry, result:
             future.add_done_callback(lambda _: self._wake.set())
         memory = max(map(peak_bytes, works)) + sum(map(input_bytes, works))

@@ -60,8 +60,9 @@ def inspect_worker(store: str, probe_file: str) -> Worker:
 class Pools:
     """The workers that are up and usable, by what they are used for."""
 
-    def __init__(self, cluster: Cluster, demand: Demand) -> None:
-        self._cluster, self._demand = cluster, demand
+    def __init__(self, cluster: Cluster, demand: Demand, uses_gpus: bool = True) -> None:
+        """Work that `uses_gpus` goes to the GPU pool if there is one, and other work to all."""
+        self._cluster, self._demand, self._uses_gpus = cluster, demand, uses_gpus
         self._probes: dict[str, Future[Any]] = {}
         self._refreshed = -math.inf
         self._last_usable = self._last_empty = time.monotonic()
@@ -131,10 +132,11 @@ class Pools:
     def _sort(self) -> None:
         everyone = list(self.workers.values())
         gpu_pool = [worker for worker in everyone if worker.in_gpu_pool]
-        candidates = gpu_pool if gpu_pool or self._cluster.needs_gpu else everyone
+        gpus_only = self._uses_gpus and (gpu_pool or self._cluster.needs_gpu)
+        candidates = gpu_pool if gpus_only else everyone
         if not everyone:
             self._last_empty = time.monotonic()
-        elif self._probes and not self.for_geometry:
+        elif self._uses_gpus and self._probes and not self.for_geometry:
             # The other pool may be among the workers that are still being asked.
             candidates = candidates if time.monotonic() - self._last_empty > _SETTLE_SECONDS else []
         self.for_geometry = [w for w in candidates if w.memory >= self._demand.worker_bytes]

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from dataclasses import replace as replace_fields
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,12 @@ class Store:
         group = root.require_group(run_path(run.axes))
         old = _described(group)
         same = old is not None and old.digest == run.digest
+        if old and run.depth is None:
+            run = replace_fields(run, depth=old.depth)
         if same and self._is_intact(run):
-            return False
+            if old != run:  # such as a corrected depth
+                _describe(group, run)
+            return old != run
         if old and not same and not replace:
             raise InputError(
                 f"the store already has the run {describe(run.axes)}, with different data: "
@@ -77,7 +82,7 @@ class Store:
                     name, data=values, chunks=(2**20,), dimension_names=["sample"], overwrite=True
                 )
         arrays.attrs["class_names"] = classes.names
-        group.attrs["run"] = asdict(run)
+        _describe(group, run)
         if old and not same:
             self.folder.remove(f"{run_path(run.axes)}/{old.digest}")
         return True
@@ -95,6 +100,11 @@ class Store:
             if any(digest(x) != wanted for x, (*_, wanted) in zip(clouds, classes, strict=True)):
                 raise ValueError("a chunk is missing or altered")
         return clouds
+
+    def given_rows(self, run: Run) -> np.ndarray:
+        """Where each of a run's rows stood in the data that was imported."""
+        with self._reading(path := f"{run_path(run.axes)}/{run.digest}/rows"):
+            return np.asarray(zarr.open_array(self.url, path=path, mode="r", zarr_format=3)[:])
 
     def _is_intact(self, run: Run) -> bool:
         starts = np.cumsum([0, *run.sizes]).tolist()
@@ -135,8 +145,16 @@ def _group(attributes: dict[str, Any]) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
+def _describe(group: Any, run: Run) -> None:
+    """One atomic write. `run` keeps the fields of format 1, and later ones stand beside it."""
+    fields = asdict(run)
+    group.attrs.put({"accuracy_given": fields.pop("accuracy_given"), "run": fields})
+
+
 def _described(group: Any) -> Run | None:
-    return Run(**group.attrs["run"]) if "run" in group.attrs else None
+    if "run" not in group.attrs:
+        return None
+    return Run(**group.attrs["run"], accuracy_given=group.attrs.get("accuracy_given", False))
 
 
 def _write_embeddings(group: Any, embeddings: Spool) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from pmg_dask._base.arrays import Array, to_host
+from pmg_dask._base.axes import is_training
 from pmg_dask.store.classes import Classes
 
 
@@ -35,6 +36,7 @@ class Run:
     digest: str  # of the embeddings, labels, predictions and accuracies together
     held_out: bool  # false for accuracies on a training split
     depth: int | None = None  # puts its layer in order among the model's others
+    accuracy_given: bool = False  # as a table, and not counted on these rows
 
     @classmethod
     def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:
@@ -44,12 +46,14 @@ class Run:
             width = cloud.shape[1]
         predicted = None if classes.predictions is None else digest(classes.predictions)
         parts = digests, classes.names, predicted, classes.given_accuracies
-        whole = xxhash.xxh3_128_hexdigest(repr(parts).encode())
-        training = re.search("(?<![a-z])train", axes.get("split", "").lower())
-        held_out = classes.given_accuracies is not None or not training
+        overall = xxhash.xxh3_128_hexdigest(repr(parts).encode())
+        given = classes.given_accuracies is not None
+        held_out = given or not is_training(axes.get("split", ""))
         labels = classes.names[: len(digests)]
         accuracies = classes.accuracies()
-        return cls(axes, width, labels, classes.sizes, accuracies, digests, whole, held_out)
+        return cls(
+            axes, width, labels, classes.sizes, accuracies, digests, overall, held_out, None, given
+        )
 
 
 def run_path(axes: Mapping[str, str]) -> str:

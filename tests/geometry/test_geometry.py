@@ -138,7 +138,7 @@ def test_equal_eigenvalues_and_equidistant_neighbours(xp):
     assert 0 <= found["paper_curvature"] < 10
     assert -3 < found["curvature_fit"] <= 1
     simplex = pmg.measure(xp.eye(40))
-    assert simplex.reasons["tle"] == "every point is equally far from all its neighbours"
+    assert simplex.reasons["tle"] == "most points are equally far from all their neighbours"
     assert simplex["fine_holes"] == 0
 
 
@@ -225,3 +225,19 @@ def test_too_few_points(xp, x, defined, reason):
     assert [name for name, value in found.items() if not math.isnan(value)] == defined
     assert found.reasons.get("tle") == reason
     assert found.reasons["curvature"].startswith("needs 33 distinct points")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_degenerate_fit_gives_no_number(xp, seed):
+    sparse = np.maximum(normal(500, 512, seed) - 2.3, 0)
+    found = pmg.measure(xp.asarray(sparse), ["tle", *CURVATURES])
+    assert found.reasons == dict.fromkeys(CURVATURES, "the fit is degenerate at most points")
+
+
+@pytest.mark.parametrize("far", [1e5, 1e9])
+def test_one_far_point_changes_nothing_wherever_it_stands(xp, far):
+    x, names = sphere(1500), ["tle", *CURVATURES]
+    for at in 0, 700, 1500:
+        found = pmg.measure(xp.asarray(np.insert(x, at, [far, 0, 0], axis=0)), names)
+        assert found == approx(pmg.measure(x, names), rel=2e-3)
+        assert found.duplicates == 0

@@ -36,7 +36,7 @@ RANK = AcrossClasses(
     version=1,
     measures={"larger_classes": "Classes with a longer diameter"},
     per_class=DIAMETER,
-    function=lambda classes, settings: [
+    function=lambda classes, sizes, settings: [
         Outcome(
             {"larger_classes": sum(b.values["diameter"] > a.values["diameter"] for b in classes)}
         )

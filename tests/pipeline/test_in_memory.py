@@ -136,7 +136,7 @@ def test_a_failing_measure_is_never_hidden():
     def fussy(x):
         return 1 / int(np.count_nonzero(x[:, 3]))
 
-    with pytest.warns(RuntimeWarning, match="(?s)1 of 6 cells failed.*ZeroDivisionError.*in fussy"):
+    with pytest.warns(RuntimeWarning, match="(?s)1 of 6 cells failed.*in fussy.*ZeroDivisionError"):
         found = pmg.analyze(**small_run(), measures=["tle", fussy])
     assert (found.tle.count(), found.fussy.count()) == (6, 5)
     with pytest.raises(ZeroDivisionError):

@@ -14,7 +14,6 @@ import xarray as xr
 
 import pmg_dask as pmg
 from pmg_dask.analysis.tables import correlations_table
-from pmg_dask.report.findings import findings
 from tests.analysis.test_correlation import results
 from tests.helpers import assert_same, command, import_study, refused, small_run
 
@@ -50,11 +49,14 @@ def test_the_cifar100_report(data, tmp_path, client, page):
     assert command("report", tmp_path / "r", "-o", tmp_path / "r.html").code == 0
     visit(page, tmp_path / "r.html")
     assert page.inner_text("#findings p").startswith(
+        "The paper's claim on dimension: explained by simpler measures in all 3 models. "
         "Classes with a higher intrinsic dimension are recognised less well in all 3 models "
-        "(tle: r = -0.75 to -0.60)."
+        "(tle: r = -0.75 to -0.60; geometry on test, accuracy on test)."
     )
     rows = correlations_table(pmg.open_results(tmp_path / "r"))
-    assert page.locator("#correlations .mark-rect path").count() == rows["pearson_r"].count()
+    shown = rows["pearson_r"][rows["n_classes"] >= 50].count()
+    assert shown < rows["pearson_r"].count()
+    assert page.locator("#correlations .mark-rect path").count() == shown
 
     page.select_option("#group", "vit")
     vit = pmg.open_results(tmp_path / "r")[["tle"]].sel(model="vit").mean("seed").squeeze().tle
@@ -78,7 +80,7 @@ def test_the_cifar100_report(data, tmp_path, client, page):
 
 
 def test_names_stay_text_in_the_page(awkward, tmp_path, page):
-    pmg.write_report(awkward, tmp_path / "r.html")
+    pmg.write_report(awkward, tmp_path / "r.html", controls="variance")
     visit(page, tmp_path / "r.html")
     assert sorted(column(page)) == sorted(NAMES)
     assert f"{MODEL}, layer block10, epoch 10" == page.input_value("#group")
@@ -119,7 +121,7 @@ def test_tables_in_every_format(awkward, tmp_path):
     parquet = pd.read_parquet(tmp_path / "m.parquet")
     assert set(parquet["label"]) == set(NAMES)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "m.csv")["tle"], parquet["tle"])
-    for table in "measures", "correlations", "sensitivity", "diagrams":
+    for table in "measures", "correlations", "verdicts", "sensitivity", "diagrams":
         for ending in ".nc", ".parquet":
             assert not command(
                 "export", awkward, "--table", table, "-o", tmp_path / f"t{ending}"
@@ -167,19 +169,10 @@ def test_figures_in_python(awkward):
     assert charts["scatter_tle"].to_dict()["spec"]["encoding"]["x"]["field"] == "tle"
 
 
-@pytest.mark.parametrize(
-    ("intervals", "p_holm", "words"),
-    [
-        ([(-0.8, -0.3)], 0.01, "are recognised less well (tle"),
-        ([(-0.8, -0.01)], 0.4, "may be recognised less well"),
-        ([(-0.9, 0.1)], 0.9, "not clearly recognised better or worse: the interval includes zero"),
-        ([(0.2, 0.6), (-0.2, 0.6)], 0.01, "are recognised better in 1 of 2 models"),
-        ([(0.2, 0.6), (-0.6, -0.2)], 0.01, "no consistent relation"),
-    ],
-)
-def test_the_words_follow_the_intervals(intervals, p_holm, words):
-    table = pd.DataFrame(intervals, columns=["ci_low", "ci_high"])
-    table = table.assign(pearson_r=table.mean(axis=1), group=table.index, measure="tle", note="")
-    found = findings(table.assign(p_holm=p_holm, n_classes=10, partial_r=np.nan))
-    assert words in found[0]
-    assert found[-1] == "With only 10 classes, the intervals are wide."
+def test_a_report_of_one_model_and_one_measure(tmp_path, page):
+    """One class is too small to enter the correlation, so it is not in the scatter."""
+    found = pmg.analyze(**small_run(sizes=(50,) * 7 + (25,)), measures="tle")
+    pmg.write_report(found, tmp_path / "r.html")
+    visit(page, tmp_path / "r.html")
+    assert len(column(page)) == 8
+    assert page.locator("#scatters figure").first.locator(".mark-symbol path").count() == 7

@@ -85,7 +85,7 @@ def test_a_driver_stopped_while_it_writes_the_dataset(store, out, client, comput
     expected = pmg.open_results(out)
     pmg.sweep(store, out, client, progress=False)
     assert len(computed) == 24
-    assert_same(xr.open_zarr(out, chunks=None), expected)
+    assert_same(xr.open_zarr(out, chunks=None)[list(expected)], expected)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -4,6 +4,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import msgpack
 import psutil
@@ -38,8 +39,14 @@ def driver(store, out, *options, **kwargs):
     return running([*PMG, "run", store, "--out", out, *options], stderr=subprocess.PIPE, **kwargs)
 
 
+def saved_records(file):
+    return msgpack.unpackb(file.read_bytes())["records"]
+
+
 def wait_for_results(out, packs=1):
-    until(lambda: len(list(out.glob("cells/*.msgpack"))) >= packs)
+    """Until so many files hold measures, and not the screening that comes before them."""
+    holds_measures = cache(lambda file: not saved_records(file)[0][1].startswith("screening"))
+    until(lambda: sum(map(holds_measures, out.glob("cells/*.msgpack"))) >= packs)
 
 
 def assert_succeeds(started):
@@ -50,8 +57,8 @@ def assert_succeeds(started):
 
 
 def assert_nothing_saved_twice(out):
-    packs = [msgpack.unpackb(file.read_bytes()) for file in out.glob("cells/*.msgpack")]
-    saved = Counter((record[0], record[1]) for pack in packs for record in pack["records"])
+    files = out.glob("cells/*.msgpack")
+    saved = Counter((record[0], record[1]) for file in files for record in saved_records(file))
     assert set(saved.values()) == {1}
 
 

@@ -15,7 +15,8 @@ import xxhash
 from pydantic import Field
 
 from pmg_dask._base.axes import AXES
-from pmg_dask._base.user_code import Reference, file_digest, file_version
+from pmg_dask._base.local_modules import file_digest, file_version
+from pmg_dask._base.user_code import Reference
 from pmg_dask._base.validation import Section
 from pmg_dask.errors import PmgError, explain
 from pmg_dask.parallax.adapters.dispatch import has_classes, is_module
@@ -72,9 +73,14 @@ class ModelReference(Section):
         return paths
 
     def digest(self, axes: Mapping[str, str]) -> str:
-        """Changes with the contents of the files, and not with their location."""
-        code = Reference.parse(self.model)
-        parts = [code.name if code else "", *map(file_digest, self.files(axes))]
+        """Changes with the files and the local modules that they import, but not their place."""
+        code, files = Reference.parse(self.model), self.files(axes)
+        if code:
+            scripts = [str(file) for file in files if file.suffix == ".py"]
+            for home in scripts if code.is_file else [code.home]:
+                imported = Reference(home, code.name).local_modules().values()
+                files = [*files, *(file for file in imported if file not in files)]
+        parts = [code.name if code else "", *map(file_digest, files)]
         return xxhash.xxh3_128_hexdigest(" ".join(parts).encode())
 
     def absolute(self) -> ModelReference:

@@ -24,30 +24,32 @@
 
   function showStatistics(correlations) {
     const head = ["measure", "Pearson r", "95% interval", "p", "p (Holm)", "Spearman ρ"];
-    head.push("r in single seeds", "partial r", "classes", "left out");
+    head.push("r in single seeds", "partial r", "classes", "left out", "decided by");
     const lines = correlations.map((c) => {
       if (c.note) {
         const note = make("td", { colSpan: head.length - 1, className: "soft" }, `No r: ${c.note}`);
         return make("tr", {}, make("td", {}, c.measure), note);
       }
       const r = [signed(c.pearson_r), span(c.ci_low, c.ci_high), short(c.p_value), short(c.p_holm)];
+      const decided = c.decided_by ? `${c.decided_by} (${signed(c.r_without)} without)` : "–";
       const more = [signed(c.spearman_rho), span(c.seed_r_low, c.seed_r_high), signed(c.partial_r)];
-      return row("td", [c.measure, ...r, ...more, c.n_classes, c.n_left_out]);
+      return row("td", [c.measure, ...r, ...more, c.n_classes, c.n_left_out, decided]);
     });
     byId("statistics").replaceChildren(row("th", head), ...lines);
   }
 
-  async function showScatters(correlations) {
+  async function showScatters(correlations, points) {
     state.views.splice(0).forEach((view) => view.finalize());
     const found = new Map(correlations.map((c) => [c.measure, c]));
     const drawn = [];
     byId("scatters").replaceChildren();
-    for (const [name, spec] of data.scatters.filter(([name]) => !found.get(name).note)) {
+    for (const [name, spec] of data.scatters.filter(([name]) => found.get(name).shown)) {
       const [c, plot] = [found.get(name), make("div", {})];
       const title = `${name}: r = ${signed(c.pearson_r)}`;
       const caption = make("figcaption", {}, data.meanings[name]);
       byId("scatters").append(make("figure", {}, make("strong", { className: "small" }, title), plot, caption));
-      drawn.push([plot, { ...spec, data: { values: state.rows.map((each) => ({ ...each })) } }]);
+      const values = name in points ? toRows(points[name]) : state.rows.map((each) => ({ ...each }));
+      drawn.push([plot, { ...spec, data: { values } }]);
     }
     for (const [plot, spec] of drawn) {
       if (!plot.isConnected) return; // another model has been chosen since
@@ -60,7 +62,7 @@
 
   function showClasses() {
     const names = ["class", "accuracy", ...data.scatters.map(([name]) => name)].filter((name) =>
-      state.rows.some((each) => each[name] !== null),
+      state.rows.some((each) => (each[name] ?? null) !== null),
     );
     const { sort, ascending } = state;
     const order = new Intl.Collator(undefined, { numeric: true }).compare;
@@ -133,7 +135,7 @@
     const rows = showClasses();
     const stays = state.rows.some((each) => each.class === state.chosen);
     choose(stays ? state.chosen : (rows[0] ?? state.rows[0]).class);
-    await showScatters(correlations);
+    await showScatters(correlations, group.points);
   }
 
   byId("group").selectedIndex = data.start;

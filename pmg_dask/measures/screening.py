@@ -1,0 +1,42 @@
+"""The step that a study begins with: which rows of a class its geometry leaves out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pmg_dask.geometry.odd_rows import odd_rows
+from pmg_dask.measures.outcome import Outcome
+from pmg_dask.measures.sampling import normalized
+from pmg_dask.measures.settings import Settings
+from pmg_dask.measures.steps import CloudInfo, Cost, PerCloud, Sees
+
+KINDS = "copies", "wild"
+
+
+def _screen(x: np.ndarray, info: CloudInfo, settings: Settings) -> Outcome:
+    cloud, rows = normalized(x) if settings.normalize else (x, np.arange(len(x)))
+    copies, wild = (rows[each] for each in odd_rows(cloud))
+    if len(rows) < len(x):  # rows of zeros, which have no direction
+        wild = np.union1d(wild, np.setdiff1d(np.arange(len(x)), rows))
+    odd = dict(zip(KINDS, (copies, wild), strict=True))
+    return Outcome(
+        values={kind: len(each) for kind, each in odd.items()},
+        data={kind: each.astype("<u4").tobytes() for kind, each in odd.items()},
+    )
+
+
+def rows_of_kind(outcome: Outcome, kind: str) -> np.ndarray:
+    """Positions within the class."""
+    return np.frombuffer(outcome.data.get(kind, b""), "<u4")
+
+
+SCREENING = PerCloud(
+    name="screening",
+    version=1,
+    measures={"copies": "Rows that repeat another, or nearly", "wild": "Rows far from the rest"},
+    parameters=("normalize",),
+    sees=Sees.STORED,
+    least_points=1,
+    function=_screen,
+    cost=lambda n, p: Cost(2e-4 + n * (1e-6 + 5e-9 * p) + 2e-10 * n**2, n * (24 * p + 1500)),
+)
