@@ -11,7 +11,7 @@ spec:
       nodeSelector: {}
       containers:
       - name: driver
-        image: registry.example.com/pmg-dask:0.1.0
+        image: registry.example.com/pmg-dask:0.2.0
         command:
         - python
         args:
@@ -75,7 +75,7 @@ spec:
           nodeSelector: {}
           containers:
           - name: worker
-            image: registry.example.com/pmg-dask:0.1.0
+            image: registry.example.com/pmg-dask:0.2.0
             command:
             - python
             args:
@@ -142,7 +142,7 @@ spec:
           nodeSelector: {}
           containers:
           - name: scheduler
-            image: registry.example.com/pmg-dask:0.1.0
+            image: registry.example.com/pmg-dask:0.2.0
             command:
             - python
             args:
@@ -241,7 +241,7 @@ spec:
       nodeSelector: {}
       containers:
       - name: worker
-        image: registry.example.com/pmg-dask:0.1.0
+        image: registry.example.com/pmg-dask:0.2.0
         command:
         - python
         args:

@@ -6,7 +6,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # __init__.pyi lists the public names. Each loads on first use, so that a command pays only for the
 # libraries that it needs.

@@ -1,6 +1,7 @@
 """The notebooks and the examples in the manual run, and the manual keeps up with the code."""
 
 import re
+import runpy
 from pathlib import Path
 
 import nbclient
@@ -29,11 +30,18 @@ def test_examples_run(name, tmp_path, monkeypatch):
     assert scope["results"].tle.notnull().all()
 
 
-def test_every_measure_and_setting_is_described():
-    manual = "".join(file.read_text("utf-8") for file in ROOT.glob("docs/*.md"))
-    measures = [name for step in STEPS for name in step.measures]
-    names = [*(name.removeprefix("fine_") for name in measures), *SweepSettings.model_fields]
-    assert [name for name in names if not re.search(rf"[`[]{name}[`\].]", manual)] == []
+def test_every_measure_is_defined():
+    manual = (ROOT / "docs" / "measures.md").read_text("utf-8")
+    names = [name.removeprefix("fine_") for step in STEPS for name in step.measures]
+    assert [name for name in names if f"| `{name}`" not in manual] == []
+
+
+def test_the_tables_of_settings_are_those_of_the_code():
+    generate = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+    pages = [page.read_text("utf-8") for page in generate["PAGES"]]
+    assert list(map(generate["updated"], pages)) == pages, "run python docs/generate.py"
+    assert "| None |" not in "".join(re.findall(r"(?s)<!-- settings.*?<!-- end", "".join(pages)))
+    assert all(f"| `{name}` |" in "".join(pages) for name in SweepSettings.model_fields)
 
 
 def test_links_lead_somewhere():

@@ -165,7 +165,7 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
     held_out = np.where(arrays["held_out"] == 1, arrays["accuracy"], np.nan)
     coords = {axis: dataset[axis].values.tolist() for axis in axes}
     any_size = frozenset([*dataset.attrs.get("any_size", "").split(), LOG_SIZE])
-    found = []
+    all_groups = []
     for index in map(tuple, np.argwhere((sizes > 0).any(axis=(-2, -1)))):
         place = {axis: coords[axis][i] for axis, i in zip(axes, index, strict=True)}
         present = sizes[index] > 0
@@ -195,8 +195,8 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
             values=values,
             any_size=any_size,
         )
-        found.append(group)
-    return found
+        all_groups.append(group)
+    return all_groups
 
 
 def _mean_sizes(sizes: np.ndarray) -> np.ndarray:

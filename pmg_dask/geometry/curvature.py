@@ -20,7 +20,7 @@ from pmg_dask.kernels.primitives import (
     item_step,
     lane_items,
     log,
-    own,
+    private,
     real,
     scatter,
     sqrt,
@@ -154,11 +154,11 @@ def _curvatures(
     theta_space: Array,
     out: Array,
 ) -> None:
-    v = own(gram_space)
-    values = own(spectrum_space)[0]
-    origin = own(spectrum_space)[1]
-    axes = own(axes_space)
-    theta = own(theta_space)
+    v = private(gram_space)
+    values = private(spectrum_space)[0]
+    origin = private(spectrum_space)[1]
+    axes = private(axes_space)
+    theta = private(theta_space)
     most = theta.shape[0]
     k = v.shape[1]
     height = axes[most + 1]
@@ -166,7 +166,7 @@ def _curvatures(
         point = lane_items(item, out.shape[1])
         load(table, rows, columns, radii, kept, point, v)
         trace = _centre(v)
-        top_eigenpairs(v, values, axes, own(eigen_space))
+        top_eigenpairs(v, values, axes, private(eigen_space))
 
         m = real(0.0)
         for a in range(1, most + 1):
@@ -190,7 +190,7 @@ def _curvatures(
 
         firmness = real(0.0)  # at least 1 unless the fit is degenerate
         for fit in range(2):
-            residual = _fit(axes, m, fit == 0, own(design_space), own(factor_space), theta)
+            residual = _fit(axes, m, fit == 0, private(design_space), private(factor_space), theta)
             bending = real(0.0)
             squares = real(1e-300)
             for a in range(most):
@@ -203,7 +203,7 @@ def _curvatures(
             if fit == 1:  # a negative number's square root is NaN on both devices
                 scatter(out[0], point, where(firmness >= 1.0, size, sqrt(real(-1.0))))
             else:
-                firmness = _least_pivot(own(factor_space), m, most) * (k / LEAST_PIVOT)
+                firmness = _least_pivot(private(factor_space), m, most) * (k / LEAST_PIVOT)
                 firmness = where(trace > LEAST_SPREAD * k, firmness, 0.0)
                 firmness = where(bent, firmness, 1.0)
                 scatter(out[1], point, size)

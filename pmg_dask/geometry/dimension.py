@@ -14,7 +14,7 @@ from pmg_dask.kernels.primitives import (
     item_step,
     lane_items,
     log,
-    own,
+    private,
     real,
     scatter,
     sqrt,
@@ -65,7 +65,7 @@ def _dimensions(
     mle: Array,
     tle: Array,
 ) -> None:
-    v = own(scratch)
+    v = private(scratch)
     k = v.shape[1]
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, len(mle))

@@ -40,15 +40,16 @@ def between_classes(
     if 0 < (single := sizes < 2).sum() < len(sizes):  # one point has no variance of its own
         variances = np.where(single, np.median(variances[~single]), variances)
     excess = variances * (1 / sizes - 1 / sizes.max())
-    least = variances / sizes.max()  # the noise that remains, which no correction goes below
+    noise = variances / sizes.max()  # what remains, in every class alike
     nearest, cdnv = np.empty((2, len(means)))
     for start in range(0, len(means), 512):
         block = slice(start, start + 512)
-        squared = (norms[block, None] + norms - 2 * means[block] @ means.T).clip(0)
-        floor = np.minimum(squared, least[block, None] + least)
-        squared = np.maximum(squared - excess[block, None] - excess, floor)
-        np.fill_diagonal(squared[:, block], np.inf)
-        nearest[block] = np.sqrt(squared.min(axis=1))
+        measured = (norms[block, None] + norms - 2 * means[block] @ means.T).clip(0)
+        np.fill_diagonal(measured[:, block], np.inf)
+        squared = measured - excess[block, None] - excess
+        nearest[block] = np.sqrt(squared.min(axis=1).clip(0))
+        # The correction can overshoot to zero, by which CDNV would divide.
+        squared = np.maximum(squared, np.minimum(measured, 0.75 * (noise[block, None] + noise)))
         with np.errstate(all="ignore"):
             ratios = (variances[block, None] + variances) / (2 * squared)
         cdnv[block] = ratios.sum(axis=1) / (len(means) - 1)

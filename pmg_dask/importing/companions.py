@@ -17,7 +17,7 @@ def is_companion(file: Path) -> bool:
     return file.suffix.lower() in _COMPANIONS and role_of_file(file.stem)[0] != "embeddings"
 
 
-def companions(file: Path, found: dict[str, Any]) -> dict[str, Path]:
+def companions(file: Path, known: dict[str, Any]) -> dict[str, Path]:
     """The files beside this one that hold what it lacks: `vit_labels.npy` for `vit.npy`.
 
     A bare `labels.npy` or `classes.txt` serves every file of its folder. Bare predictions and
@@ -28,7 +28,7 @@ def companions(file: Path, found: dict[str, Any]) -> dict[str, Path]:
         f for f in file.parent.iterdir() if f != file and is_companion(f) and f.name[0] != "."
     ]
     paths = {}
-    for role in NAMES.keys() - found.keys():
+    for role in NAMES.keys() - known.keys():
         for rest in [own, ""] if role in ("labels", "class_names") else [own]:
             matches = sorted(f for f in beside if role_of_file(f.stem) == (role, rest))
             if role == "predictions" and len(matches) > 1:  # predictions, rather than logits

@@ -118,11 +118,11 @@ def place_files(
     for file in [file for file in files if not is_companion(file)] or files:
         given = {name: value for name, value in axes.items() if value}
         name = file.resolve().name.removesuffix(".zarr") if file.is_dir() else file.stem
-        found = place({"model": name} | (_match(pattern, file) if pattern else {}) | given)
-        other, _ = placed.setdefault(describe(found), (file, found))
+        run_axes = place({"model": name} | (_match(pattern, file) if pattern else {}) | given)
+        other, _ = placed.setdefault(describe(run_axes), (file, run_axes))
         if other != file:
             raise InputError(
-                f"{other} and {file} would both be the run {describe(found)}: "
+                f"{other} and {file} would both be the run {describe(run_axes)}: "
                 "tell them apart with --pattern, such as '{model}_{seed}.npz'"
             )
     return dict(placed.values())

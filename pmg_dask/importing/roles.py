@@ -66,8 +66,8 @@ def candidates(role: str, names: Iterable[str]) -> list[str]:
     names = list(names)
     for pattern in NAMES[role]:
         regex = re.compile(f"({_SPLIT}_)?({pattern})(_{_SPLIT})?")
-        if found := [name for name in names if regex.fullmatch(plain(name))]:
-            return found
+        if matches := [name for name in names if regex.fullmatch(plain(name))]:
+            return matches
     return []
 
 
@@ -83,14 +83,14 @@ def choose(role: str, names: Iterable[str], asked: str | None) -> str | None:
     names = list(names)
     option = "--" + role.replace("_", "-")
     if asked is None:
-        found = candidates(role, names)
+        matches = candidates(role, names)
     else:
-        found = [asked] if asked in names else [n for n in names if n.lower() == asked.lower()]
-        if not found:
+        matches = [asked] if asked in names else [n for n in names if n.lower() == asked.lower()]
+        if not matches:
             raise InputError(f"{option} {asked} is not a file, and not among {listed(names)}")
-    if len(found) > 1:
-        raise InputError(f"{listed(found)} could each be the {role}: choose one with {option}")
-    return found[0] if found else None
+    if len(matches) > 1:
+        raise InputError(f"{listed(matches)} could each be the {role}: choose one with {option}")
+    return matches[0] if matches else None
 
 
 def listed(names: Iterable[str]) -> str:

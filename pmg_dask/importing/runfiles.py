@@ -37,24 +37,24 @@ def open_run(file: Path, hints: Hints) -> Iterator[dict[str, Any]]:
     """The keyword arguments of `add_run`. The embeddings can be read until the block ends."""
     with ExitStack() as stack, explaining():
         arrays, by_role = open_arrays(file, hints, stack)
-        found: dict[str, Any] = {}
+        roles: dict[str, Any] = {}
         names = list(arrays)
         for role in NAMES:
             asked = None if by_role and role in arrays else getattr(hints, role)
             if role != "embeddings" and asked and asked not in arrays and Path(asked).is_file():
-                found[role] = _companion(Path(asked), role, hints, stack)
+                roles[role] = _companion(Path(asked), role, hints, stack)
             elif name := choose(role, arrays if asked else names, asked):
-                found[role] = arrays[name]()
+                roles[role] = arrays[name]()
                 if role == "embeddings":  # test_features never go with train_labels
                     names = [each for each in names if same_split(each, name)]
-        if "embeddings" not in found:
-            found["embeddings"] = _only_matrix(arrays, hints)
+        if "embeddings" not in roles:
+            roles["embeddings"] = _only_matrix(arrays, hints)
         if by_role or ALONE in arrays:
-            for role, path in companions(file, found).items():
-                found[role] = _companion(path, role, hints, stack)
-        if "labels" not in found:
+            for role, path in companions(file, roles).items():
+                roles[role] = _companion(path, role, hints, stack)
+        if "labels" not in roles:
             raise InputError("no labels were found: name their key, column or file with --labels")
-        yield _tidy(found, hints)
+        yield _tidy(roles, hints)
 
 
 def open_arrays(file: Path, hints: Hints, stack: ExitStack) -> tuple[Arrays, bool]:
@@ -102,26 +102,26 @@ def _only_matrix(arrays: Arrays, hints: Hints) -> Any:
     return opened[matrices[0]]
 
 
-def _tidy(found: dict[str, Any], hints: Hints) -> dict[str, Any]:
+def _tidy(roles: dict[str, Any], hints: Hints) -> dict[str, Any]:
     """Load what is small, and drop what was only named like something that is wanted."""
-    x = found.pop("embeddings")
-    for role, value in found.items():
+    x = roles.pop("embeddings")
+    for role, value in roles.items():
         if not hasattr(value, "shape"):
             continue
         if len(value.shape) == 2 and value.shape[1] > 1 and role == "predictions":
-            found[role] = Rows(tuple(value.shape), value.__getitem__)  # logits may be large
+            roles[role] = Rows(tuple(value.shape), value.__getitem__)  # logits may be large
         else:
-            found[role] = as_array(value[:] if value.shape else value[()])
-    names, accuracy = found.get("class_names"), found.get("accuracy")
+            roles[role] = as_array(value[:] if value.shape else value[()])
+    names, accuracy = roles.get("class_names"), roles.get("accuracy")
     if not hints.class_names and isinstance(names, np.ndarray) and names.dtype.kind in "fiu":
-        del found["class_names"]
+        del roles["class_names"]
     overall = isinstance(accuracy, np.ndarray) and accuracy.size == 1
-    if not hints.accuracy and (overall or "predictions" in found):
-        found.pop("accuracy", None)
+    if not hints.accuracy and (overall or "predictions" in roles):
+        roles.pop("accuracy", None)
     x = x if isinstance(x, Shaped) else as_matrix(x, hints)
-    if len(x.shape) == 2 and x.shape[0] != len(found["labels"]) == x.shape[1]:
+    if len(x.shape) == 2 and x.shape[0] != len(roles["labels"]) == x.shape[1]:
         raise InputError(
             f"the embeddings have shape {tuple(x.shape)} and there are {x.shape[1]} labels: if "
             "their columns are samples, pass --transpose"
         )
-    return found | {"embeddings": x}
+    return roles | {"embeddings": x}

@@ -88,8 +88,8 @@ def _read(
         done += len(batch)
     if not done:
         raise InputError("the table has no rows")
-    found = spools | {role: typed(np.concatenate(each)) for role, each in parts.items()}
-    return {role: partial(found.get, role) for role in found}
+    chosen = spools | {role: typed(np.concatenate(each)) for role, each in parts.items()}
+    return {role: partial(chosen.get, role) for role in chosen}
 
 
 def _assign(
@@ -131,10 +131,10 @@ def _features(
     hints: Hints,
 ) -> list[str]:
     if hints.embeddings:
-        found = [name for name in names if fnmatch.fnmatch(name.lower(), hints.embeddings.lower())]
-        if not found or (len(found) > 1 and set(found) & set(vectors)):
+        chosen = [name for name in names if fnmatch.fnmatch(name.lower(), hints.embeddings.lower())]
+        if not chosen or (len(chosen) > 1 and set(chosen) & set(vectors)):
             raise InputError(f"--embeddings {hints.embeddings} must pick among {listed(names)}")
-        return found
+        return chosen
     if len(vectors) > 1 and not candidates("embeddings", vectors):
         raise InputError(f"{listed(vectors)} could each be the embeddings: use --embeddings")
     if vectors:
@@ -142,17 +142,17 @@ def _features(
     kept = {name for family in families.values() for name in family}
     # A column of words is no feature, unless it is numbered like one, and then it is at fault.
     kept -= {name for name in words if name in families.get("?", ())}
-    found = [name for name in names if name in kept]
-    if not found:
+    chosen = [name for name in names if name in kept]
+    if not chosen:
         raise InputError("the table has no columns of features")
     main = max(families.values(), key=lambda family: len(kept.intersection(family)))
     numbered = main is not families.get("?") and len(main) > 1
-    if odd := [name for name in found if numbered and name not in main]:
+    if odd := [name for name in chosen if numbered and name not in main]:
         raise InputError(
             f"{listed(odd)} may not belong with the features: leave columns out with --ignore, "
             "or pick the features with a pattern, as in --embeddings 'f*'"
         )
-    return found
+    return chosen
 
 
 def _matrix(batch: pa.RecordBatch, columns: list[str], is_list: bool, done: int) -> np.ndarray:

@@ -54,7 +54,7 @@ def lane_items(item: int, count: int) -> float:
     return cupy.float64(item)
 
 
-def own(scratch: Array) -> Array:
+def private(scratch: Array) -> Array:
     return scratch[jit.grid(1)]
 
 

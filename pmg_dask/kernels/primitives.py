@@ -13,7 +13,7 @@ Real: TypeAlias = Any
 """One float64 per work item."""
 
 Reals: TypeAlias = Any
-"""A private array of `Real`, from `own`."""
+"""An array of `Real` that one work item has to itself, from `private`."""
 
 
 @primitive
@@ -52,7 +52,7 @@ def lane_items(item: int, count: int) -> Real:
 
 
 @primitive
-def own(scratch: Array) -> Reals:
+def private(scratch: Array) -> Reals:
     """This thread's part of a `Scratch` argument."""
 
 

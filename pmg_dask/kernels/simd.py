@@ -143,7 +143,7 @@ def scatter(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def own(typing: Any, scratch: Any) -> Any:
+def private(typing: Any, scratch: Any) -> Any:
     """View an aligned float64 array of shape (..., LANES) as an array of `Real`."""
     kind = types.Array(REAL, scratch.ndim - 1, "C")
 

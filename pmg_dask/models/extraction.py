@@ -121,30 +121,32 @@ def extract(
             return _embed(taps, shown, names, device, target.folder.scratch())
 
         class_names = None if class_names is None else list(class_names)
-        found = embed(loader, "Embedding")
-        outputs, reason = match_head(found.head_width, head_classes, found.classes)
+        embedded = embed(loader, "Embedding")
+        outputs, reason = match_head(embedded.head_width, head_classes, embedded.classes)
         if not use_head:
             outputs, reason = None, "the head was not asked for"
-        elif outputs and found.present().isdisjoint(outputs[i] for i in np.unique(found.choices)):
+        elif outputs and embedded.present().isdisjoint(
+            outputs[i] for i in np.unique(embedded.choices)
+        ):
             outputs, reason = None, "the model's head never predicts any of the classes"
         source, predicted = None, {}
         if outputs:
             console.print(f"Predictions: from the model's head, {reason}.")
-            source, predicted = "head", dict.fromkeys(places, found.choices)
+            source, predicted = "head", dict.fromkeys(places, embedded.choices)
         elif fit is None:
             console.print(f"Predictions: none, as {reason}. A probe needs data to fit on.")
         else:
             console.print(f"Predictions: from a linear probe, as {reason}.")
             fitted = embed(fit, "For the probe")
-            source, outputs, predicted = "probe", fitted.classes, _probe(fitted, found, device)
+            source, outputs, predicted = "probe", fitted.classes, _probe(fitted, embedded, device)
 
-    names = {name: i for i, name in enumerate(found.classes)}
+    names = {name: i for i, name in enumerate(embedded.classes)}
     numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
     order = [*_by_output(network), PENULTIMATE, OUTPUT]
     runs = []
-    for layer, x in found.spools.items():
+    for layer, x in embedded.spools.items():
         predictions = numbers[predicted[layer]] if predicted else None
-        labels, at, (n, p) = found.labels, places[layer], x.shape
+        labels, at, (n, p) = embedded.labels, places[layer], x.shape
         options: Any = {"class_names": list(names), "depth": order.index(layer), "replace": replace}
         changed = add_run(store, x, labels, predictions, **options | at)
         accuracy = None if predictions is None else float(np.mean(predictions == labels))
@@ -313,12 +315,12 @@ def _named(labels: list[Any], names: Sequence[str] | None) -> tuple[list[str], n
     return classes, numbers[codes]
 
 
-def _probe(fit: _Embedded, found: _Embedded, device: torch.device) -> dict[str, np.ndarray]:
-    if missing := sorted(found.present() - fit.present()):
+def _probe(fit: _Embedded, embedded: _Embedded, device: torch.device) -> dict[str, np.ndarray]:
+    if missing := sorted(embedded.present() - fit.present()):
         raise InputError(f"the probe has no sample of the class {missing[0]!r} to fit on")
     return {
         layer: probe.predict(fit.spools[layer], fit.labels, spool, device)
-        for layer, spool in found.spools.items()
+        for layer, spool in embedded.spools.items()
     }
 
 

@@ -28,9 +28,9 @@ def match_head(
         for name in [names, *names.split(",")]:
             outputs[_plain(name)].add(i)
     exact = {name: {i} for i, name in enumerate(head_classes)}
-    found = {name: exact.get(name) or outputs[_plain(name)] for name in classes}
-    if not (missing := [name for name in classes if len(found[name]) != 1]):
-        mine = {min(found[name]): name for name in classes}
+    matches = {name: exact.get(name) or outputs[_plain(name)] for name in classes}
+    if not (missing := [name for name in classes if len(matches[name]) != 1]):
+        mine = {min(matches[name]): name for name in classes}
         if len(mine) == len(classes):
             return [mine.get(i, name) for i, name in enumerate(head_classes)], "matched by name"
         return None, "two of the classes are the same output of the model's head"

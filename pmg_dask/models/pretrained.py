@@ -56,12 +56,12 @@ def load_model(
     """
     name = os.fspath(name).removeprefix("hf-hub:").removeprefix("hf_hub:")
     if checkpoint:
-        found = _into_timm(name.removeprefix("timm/"), Path(checkpoint))
+        pretrained = _into_timm(name.removeprefix("timm/"), Path(checkpoint))
     elif Path(name).is_file() or name.lower().endswith(_WEIGHT_FILES):
-        found = _from_study(Path(name))
+        pretrained = _from_study(Path(name))
     else:
         try:
-            found = _by_name(name)
+            pretrained = _by_name(name)
         except PmgError:
             raise
         except (OSError, ValueError, RuntimeError, ImportError) as error:
@@ -70,8 +70,8 @@ def load_model(
                 f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
                 "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
             ) from error
-    found.network.eval()
-    return found
+    pretrained.network.eval()
+    return pretrained
 
 
 def _by_name(name: str) -> Pretrained:

@@ -67,10 +67,10 @@ def check(
     "The model keeps the data's loop."
     """
     model = dict(label=label, threshold=threshold, class_names=class_names, device=device)
-    found = survey(x, accepts, **model, **settings)
-    if len(found.rejected_rows):
-        warnings.warn(f"{rejection(found)} See `rejected_rows`.", stacklevel=2)
-    return match(found)
+    answers = survey(x, accepts, **model, **settings)
+    if len(answers.rejected_rows):
+        warnings.warn(f"{rejection(answers)} See `rejected_rows`.", stacklevel=2)
+    return match(answers)
 
 
 def survey(x: Any, accepts: Any, **arguments: Any) -> Survey:

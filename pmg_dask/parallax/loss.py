@@ -84,13 +84,13 @@ def matching_loss(
 
     def scores(ends: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
         points = torch.lerp(flat[ends[0], None], flat[ends[1], None], t.to(x.dtype)[..., None])
-        found = score(points.reshape(-1, *x.shape[1:]))
-        if found.numel() != points.shape[0] * points.shape[1]:
+        values = score(points.reshape(-1, *x.shape[1:]))
+        if values.numel() != points.shape[0] * points.shape[1]:
             raise ModelError(
-                f"the score has shape {tuple(found.shape)}, not one number per point: "
+                f"the score has shape {tuple(values.shape)}, not one number per point: "
                 "`margin` turns logits into a score"
             )
-        return found.reshape(points.shape[:2])
+        return values.reshape(points.shape[:2])
 
     fractions = torch.linspace(0, 1, samples + 2, device=x.device)
     short = draw(lengths <= 2 * keep)

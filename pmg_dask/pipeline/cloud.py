@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,10 @@ def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
     >>> pmg.measure(x[:10], "tle").reasons
     {'tle': 'needs 21 distinct points, and has 10'}
     """
-    recipe = _recipe_for_one_cloud(_parse(settings, _OF_A_CLOUD, "measure"), measures)
+    parsed = _parse(settings, _OF_A_CLOUD, "measure")
+    recipe = (
+        _defaults_for_one_cloud(parsed) if measures is None else _for_one_cloud(parsed, measures)
+    )
     x = as_embeddings(x)
     run = Run({}, x.shape[1], [""], [len(x)], [None], [""], digest="", held_out=False)
     whole = recipe.settings.sample_size == "equal"  # one cloud is its own common size
@@ -225,7 +229,12 @@ def _parse(settings: dict[str, Any], usable: list[str], function: str) -> Settin
     return parsed
 
 
-def _recipe_for_one_cloud(settings: Settings, measures: Measures) -> Recipe:
+@lru_cache(16)  # making a recipe takes a tenth of the time of a small cloud
+def _defaults_for_one_cloud(settings: Settings) -> Recipe:
+    return _for_one_cloud(settings, None)
+
+
+def _for_one_cloud(settings: Settings, measures: Measures) -> Recipe:
     """The defaults are cut down to those that one cloud has."""
     recipe = Recipe.of(settings, measures)
     across = {name for step in recipe.across_classes for name in recipe.names[step]}

@@ -38,8 +38,8 @@ class Store:
         with self._reading("its list of runs"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Object at")  # stray files, such as .DS_Store
             groups = dict(root["runs"].groups()) if "runs" in root else {}
-            found = [_described(groups[name]) for name in natural_order(groups)]
-        return [run for run in found if run]
+            described = [_described(groups[name]) for name in natural_order(groups)]
+        return [run for run in described if run]
 
     def add(self, run: Run, embeddings: Spool, classes: Classes, replace: bool) -> bool:
         """Write a run whose rows are sorted by class, and say whether the store changed.

@@ -19,8 +19,8 @@ def bars(graph: Graph, max_dim: int) -> list[np.ndarray]:
     """
     low, high = graph.low.astype(np.intc), graph.high.astype(np.intc)
     weights = graph.squared.astype(np.float32)
-    found = doRipsFiltrationDMSparse(low, high, weights, graph.size, max_dim, np.inf, 2)
-    return [np.array(pairs, float).reshape(-1, 2) for pairs in found["births_and_deaths_by_dim"]]
+    result = doRipsFiltrationDMSparse(low, high, weights, graph.size, max_dim, np.inf, 2)
+    return [np.array(pairs, float).reshape(-1, 2) for pairs in result["births_and_deaths_by_dim"]]
 
 
 def h1_bars(graph: Graph) -> np.ndarray:
