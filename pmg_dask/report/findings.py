@@ -36,7 +36,7 @@ def findings(view: ResultsView) -> list[str]:
     paragraphs = []
     for dataset, rows in table.groupby(datasets, sort=False):
         decided = rows[~rows["group"].isin(unordered)]
-        own = _of_models(view, decided) if len(decided) else []
+        own = _of_models(view, decided, name_them=len(decided) < len(rows)) if len(decided) else []
         if len(others := rows[rows["group"].isin(unordered)]):
             axes = dict.fromkeys(axis for i in others["group"] for axis in unordered[i])
             own += _of_unordered(view, others, list(axes))
@@ -44,11 +44,13 @@ def findings(view: ResultsView) -> list[str]:
     return paragraphs
 
 
-def _of_models(view: ResultsView, table: pd.DataFrame) -> list[str]:
+def _of_models(view: ResultsView, table: pd.DataFrame, name_them: bool) -> list[str]:
     """The findings of one dataset, from one group per model."""
     numbers = list(dict.fromkeys(table["group"]))
     groups = [view.groups[i] for i in numbers]
     where = _where(groups)
+    if name_them:  # the dataset has other models too
+        where = ", ".join(filter(None, [_listed(table["model"]), where]))
     judged = [_of_measure(rows, where) for _, rows in table.groupby("measure", sort=False)]
     others = view.correlations[
         view.correlations["number"].isin(numbers) & view.correlations["shown"]

@@ -67,7 +67,12 @@ class ResultsFolder:
         self.folder.write(_PLAN, json.dumps(saved_plan.encode(plan)).encode())
 
     def save(self, records: Sequence[Record], device: str) -> None:
-        data = msgpack.packb({"format": saved_plan.FORMAT, "device": device, "records": records})
+        by_step: dict[str, list[Any]] = {}
+        for input_key, step_key, draws in records:
+            by_step.setdefault(step_key, []).append((input_key, draws))
+        # Each step's records are packed apart, so that a reader can pass over the others.
+        steps = {step_key: msgpack.packb(each) for step_key, each in by_step.items()}
+        data = msgpack.packb({"format": saved_plan.FORMAT, "device": device, "steps": steps})
         # Reading in the order of writing brings a run's classes together, which saves memory.
         self.folder.write(f"{_PACKS}/{time.time_ns():020}{_ending(data)}", data)
 
@@ -160,11 +165,14 @@ class ResultsFolder:
             if not data or not name.endswith(_ending(data)):
                 continue
             pack = msgpack.unpackb(data)
-            decode: Any = Outcome._make if "format" in pack else format1.upgrade_outcome
+            if "format" not in pack:
+                yield format1.upgrade_records(pack["records"], step_keys), pack["device"]
+                continue
             records = [
-                Record(input_key, step_key, list(map(decode, draws)))
-                for input_key, step_key, draws in pack["records"]
+                Record(input_key, step_key, list(map(Outcome._make, draws)))
+                for step_key, packed in pack["steps"].items()
                 if step_key in step_keys
+                for input_key, draws in msgpack.unpackb(packed)
             ]
             yield records, pack["device"]
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Container
 from typing import Any
 
 from pmg_dask.measures.outcome import Outcome
+from pmg_dask.plan.tasks import Record
 
 _BARS = ["holes", "total_persistence", "mean_persistence", "persistence_density"]
 _DEFAULTS = [
@@ -44,7 +46,16 @@ def _size(sizes: list[int], settings: dict[str, Any]) -> int | None:
     return min(size for size in sizes if size >= floor)
 
 
-def upgrade_outcome(flat: dict[str, Any]) -> Outcome:
+def upgrade_records(records: list[Any], step_keys: Container[str]) -> list[Record]:
+    """The records of these steps, out of one file's."""
+    return [
+        Record(input_key, step_key, list(map(_outcome, draws)))
+        for input_key, step_key, draws in records
+        if step_key in step_keys
+    ]
+
+
+def _outcome(flat: dict[str, Any]) -> Outcome:
     """Format 1 kept one mapping, in which text stood for the reason why a value was missing."""
     if "failed" in flat:
         return Outcome.failed(flat["failed"])

@@ -40,7 +40,9 @@ def driver(store, out, *options, **kwargs):
 
 
 def saved_records(file):
-    return msgpack.unpackb(file.read_bytes())["records"]
+    """The input key and the step key of each."""
+    steps = msgpack.unpackb(file.read_bytes())["steps"]
+    return [(key, step) for step, packed in steps.items() for key, _ in msgpack.unpackb(packed)]
 
 
 def wait_for_results(out, packs=1):
@@ -58,7 +60,7 @@ def assert_succeeds(started):
 
 def assert_nothing_saved_twice(out):
     files = out.glob("cells/*.msgpack")
-    saved = Counter((record[0], record[1]) for file in files for record in saved_records(file))
+    saved = Counter(record for file in files for record in saved_records(file))
     assert set(saved.values()) == {1}
 
 
