@@ -12,6 +12,7 @@ PARTS = {
     "speed": ("kernels", True),
     "memory": ("kernels", True),
     "interfaces": ("interfaces", False),
+    "shards": ("importing", False),
     "scaling": ("sweeps", True),
     "overhead": ("sweeps", False),
     "gpu": ("sweeps", True),

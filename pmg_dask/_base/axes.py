@@ -55,4 +55,4 @@ def natural_order(names: Iterable[str]) -> list[str]:
 
 def is_training(split: str) -> bool:
     """Whether a split's name says that models were trained on it."""
-    return bool(re.search("(?<![a-z])train", split.lower()))
+    return bool(re.search("(?<![a-z])(train|(trn?|fit)(?![a-z]))", split.lower()))

@@ -6,7 +6,7 @@ import io
 import math
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,8 +28,31 @@ class Rows:
         return self.take(slice(*rows.indices(self.shape[0])[:2]))
 
 
+@dataclass(frozen=True)
+class Stream:
+    """An array that is read from its start, in blocks of rows. A slice reads up to its end."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], Iterable[np.ndarray]]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        first, stop, _ = rows.indices(self.shape[0])
+        pieces = []
+        for start, block in blocks(self):
+            pieces.append(block[max(0, first - start) : stop - start].copy())
+            if start + len(block) >= stop:
+                break
+        return np.concatenate(pieces)
+
+
 def blocks(source: Any) -> Iterator[tuple[int, Any]]:
     """Each block of rows with the number of its first, from anything with a shape and slices."""
+    if isinstance(source, Stream):
+        done = 0
+        for block in source.read():
+            yield done, block
+            done += len(block)
+        return
     step = max(1, _BLOCK_VALUES // max(1, math.prod(source.shape[1:])))
     for start in range(0, source.shape[0], step):
         yield start, source[start : start + step]

@@ -53,6 +53,9 @@ def extract(
     head_classes: Annotated[
         Path | None, option("A file with a name per output of the head.")
     ] = None,
+    trust_predictions: Annotated[
+        bool, option("Take a head whose outputs look ordered otherwise.", "--trust-predictions")
+    ] = False,
     name: Annotated[str | None, option("The model's name in the store.")] = None,
     seed: Annotated[
         str | None, option("The run's seed, which only names it. By default, 0.")
@@ -92,6 +95,7 @@ def extract(
         fit=fit,
         use_head=head,
         head_classes=head_classes,
+        trust_predictions=trust_predictions,
         name=name,
         seed=seed,
         split=split,

@@ -126,7 +126,9 @@ def _check_file(
         if target.resolve() in inputs or target.is_dir():
             raise InputError(f"{target} is an input or a folder: write to another file")
         target.parent.mkdir(parents=True, exist_ok=True)
-    x, rows, class_names = read_sample(file, label, Hints(options.embeddings, options.labels))
+    x, rows, class_names = read_sample(
+        file, label, Hints(options.embeddings, options.labels, order_features=False)
+    )
     with redirect_stdout(sys.stderr):  # the user's code may print
         loaded = reference.load(axes)
         arguments = check.given() | loaded.arguments(label, class_names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from typer import Argument
 
 from pmg_dask.cli.app import command, say
 from pmg_dask.cli.options import (
+    Group,
     Replace,
     StoreToFill,
     option,
@@ -18,53 +20,89 @@ from pmg_dask.importing.roles import Hints, PoolingRule
 Text = str | None
 
 
+@dataclass(frozen=True)
+class Placing(Group):
+    """Which run a file is."""
+
+    model: Annotated[Text, option("The model's name. By default, the file's name.")] = None
+    seed: Annotated[Text, option("The seed that it was trained from. By default, 0.")] = None
+    split: Annotated[Text, option("The split of the samples, such as train or test.")] = None
+    dataset: Annotated[Text, option("The dataset's name, such as cifar100.")] = None
+    layer: Annotated[Text, option("The layer that gave the embeddings.")] = None
+    epoch: Annotated[Text, option("The epoch after which the embeddings were taken.")] = None
+
+
+@dataclass(frozen=True)
+class Reading(Group):
+    """What is where in the files (a file may be followed by :COLUMN)."""
+
+    embeddings: Annotated[
+        Text, option("The key of the embeddings, or their columns, as in 'f*'.")
+    ] = None
+    labels: Annotated[Text, option("The key, column or file of the labels.")] = None
+    predictions: Annotated[
+        Text, option("The key, column or file of the predictions or logits.")
+    ] = None
+    class_names: Annotated[Text, option("The key or file that names the classes' numbers.")] = None
+    accuracy: Annotated[Text, option("The key or table of held-out accuracy by class.")] = None
+    ignore: Annotated[list[str] | None, option("A column that is no feature. Repeatable.")] = None
+    transpose: Annotated[bool, option("Columns are samples.", "--transpose")] = False
+    pool: Annotated[PoolingRule | None, option("How feature maps or tokens become vectors.")] = None
+    encoding: Annotated[Text, option("The encoding of text files. By default, UTF-8.")] = None
+
+
+@dataclass(frozen=True)
+class Numbering(Group):
+    """How labels and predictions are numbered."""
+
+    unlabelled: Annotated[
+        Text, option("The labels that mean no label, or none. By default, -100 and, as a rule, -1.")
+    ] = None
+    shift_predictions: Annotated[int | None, option("Add this to each prediction's number.")] = None
+    prediction_names: Annotated[
+        Text, option("A file with the class of each prediction's number, or column of logits.")
+    ] = None
+    trust_predictions: Annotated[
+        bool, option("Take predictions that look numbered otherwise.", "--trust-predictions")
+    ] = False
+
+
 @command
 def import_(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="A file or folder per run.")],
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Files or folders: runs, or their shards.")
+    ],
     store: StoreToFill,
+    placing: Placing,
+    reading: Reading,
+    numbering: Numbering,
     pattern: Annotated[
-        Text, option("Read the axes from file names, as in '{model}_{seed}_{split}.npz'.")
+        Text,
+        option(
+            "Read the axes, and any {shard}, from file names, as in '{model}_{seed}_{split}.npz'."
+        ),
     ] = None,
-    model: Annotated[Text, option("The model's name. By default, the file's name.")] = None,
-    seed: Annotated[Text, option("The seed that it was trained from. By default, 0.")] = None,
-    split: Annotated[Text, option("The split of the samples, such as train or test.")] = None,
-    dataset: Annotated[Text, option("The dataset's name, such as cifar100.")] = None,
-    layer: Annotated[Text, option("The layer that gave the embeddings.")] = None,
     layer_order: Annotated[
         Text, option("The layers from first to last, such as stem,block1,head.")
     ] = None,
-    epoch: Annotated[Text, option("The epoch after which the embeddings were taken.")] = None,
-    embeddings: Annotated[
-        Text, option("The key of the embeddings, or their columns, as in 'f*'.")
-    ] = None,
-    labels: Annotated[Text, option("The key, column or file of the labels.")] = None,
-    predictions: Annotated[
-        Text, option("The key, column or file of the predictions or logits.")
-    ] = None,
-    class_names: Annotated[Text, option("The key or file that names classes 0, 1, …")] = None,
-    accuracy: Annotated[Text, option("The key or table of held-out accuracy by class.")] = None,
-    ignore: Annotated[list[str] | None, option("A column that is no feature. Repeatable.")] = None,
-    transpose: Annotated[bool, option("Columns are samples.", "--transpose")] = False,
-    pool: Annotated[
-        PoolingRule | None, option("How feature maps or tokens become vectors.")
-    ] = None,
-    encoding: Annotated[
-        str, option("The encoding of text files. By default, UTF-8.")
-    ] = Hints.encoding,
     replace: Replace = False,
+    dry_run: Annotated[
+        bool, option("Show what would be imported, and store nothing.", "--dry-run")
+    ] = False,
 ) -> None:
-    """Add embeddings to a store, from NumPy, PyTorch, safetensors, HDF5, Parquet, CSV or Zarr."""
-    from pmg_dask._base.axes import describe
-    from pmg_dask.importing.ingest import depths_of, import_files, place_files
+    """Add embeddings to a store, from arrays, tables or their shards."""
+    from pmg_dask.importing.from_files import Destination, import_files
+    from pmg_dask.importing.placing import place_files
+    from pmg_dask.store.embeddings import Store
 
-    axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
-    names = embeddings, labels, predictions, class_names, accuracy
-    hints = Hints(*names, tuple(ignore or ()), transpose, pool, encoding)
-    placed = place_files(files, pattern, axes)
-    depths = depths_of(layer_order, placed.values()) if layer_order else {}
-    for i, (file, changed) in enumerate(import_files(placed, store, hints, depths, replace), 1):
-        what = "imported as" if changed else "already stored as"
-        say(f"[{i}/{len(placed)}] {file}: {what} {describe(placed[file])}")
+    hints = Hints(**reading.given(), **numbering.given())
+    runs, skipped = place_files(files, pattern, vars(placing), hints)
+    for file, what in skipped.items():
+        say(f"{file}: taken as {what}")
+    destination = Destination(Store(store), replace, dry_run, layer_order)
+    for i, receipts in enumerate(import_files(runs, destination, hints), 1):
+        for receipt in receipts:
+            say(f"[{i}/{len(runs)}] {receipt}")
 
 
 @command

@@ -1,29 +1,48 @@
-"""Turning what each format's library raises into one clear line."""
+"""Turning what a format's library raises into one clear line. Our own errors pass through."""
 
 from __future__ import annotations
 
+import json
+import sys
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from pmg_dask.errors import InputError, PmgError
 
+T = TypeVar("T")
+
 
 @contextmanager
-def explaining() -> Iterator[None]:
+def explaining(*also: type[Exception]) -> Iterator[None]:
+    """Explain the exceptions that only a bad file causes.
+
+    Around one call of a library that has none of its own, `also` names the general ones it uses.
+    """
     try:
         yield
+    except PmgError:
+        raise
     except UnicodeError as error:
         raise InputError("it is not UTF-8 text: name its encoding with --encoding") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"it is damaged or cut short ({error}): copy or save it again") from error
     except Exception as error:
-        # Each format's library has its own exceptions, and they all mean the same here.
-        if isinstance(error, PmgError) or (isinstance(error, OSError) and error.errno):
+        arrow = getattr(sys.modules.get("pyarrow"), "ArrowInvalid", json.JSONDecodeError)
+        of_format = isinstance(error, OSError) and not error.errno  # HDF5's, gzip's and Arrow's
+        if not of_format and not isinstance(error, (json.JSONDecodeError, arrow, *also)):
             raise
-        raise InputError(f"it is damaged, or not what its name says ({error})") from error
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"it cannot be read as what its name says ({cause}): check its ending, or save it again"
+        ) from error
 
 
-def within(file: Path, read: Callable[[Path], Any]) -> Any:
+def within(file: Path, read: Callable[[Path], T]) -> T:
+    """Name the file in any refusal."""
     try:
         with explaining():
             return read(file)

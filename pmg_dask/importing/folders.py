@@ -13,10 +13,10 @@ from pmg_dask._base.axes import natural_order
 from pmg_dask._base.spool import Spool, blocks
 from pmg_dask.errors import InputError
 from pmg_dask.importing import containers
-from pmg_dask.importing.companions import is_companion
+from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.containers import Arrays
 from pmg_dask.importing.faults import within
-from pmg_dask.importing.roles import Hints, role_of_file
+from pmg_dask.importing.roles import Hints
 from pmg_dask.importing.shaping import Shaped, as_matrix
 
 
@@ -25,14 +25,16 @@ def read_folder(folder: Path, hints: Hints, read: Callable[[Path, str], Any]) ->
     files = {f.stem: f for f in folder.iterdir() if not f.name.startswith(".") and f.is_file()}
     parts = {name: f for name, f in files.items() if f.suffix.lower() == ".npy"}
     if not parts:
-        raise InputError("the folder has no .npy files")
+        raise InputError("the folder has no .npy files, and no shards of a table")
 
     def opener(name: str) -> Callable[[], Any]:
-        return lambda: read(files[name], role_of_file(name)[0])
+        return lambda: read(files[name], role_by_name(files[name]) or "embeddings")
 
-    named = {name: opener(name) for name, file in files.items() if is_companion(file)}
+    named = {name: opener(name) for name, file in files.items() if role_by_name(file)}
     shapes = {name: within(file, containers.load_npy).shape for name, file in parts.items()}
-    if any(role_of_file(name)[0] == "labels" and len(shapes.get(name, [0])) == 1 for name in named):
+    if any(
+        role_by_name(files[name]) == "labels" and len(shapes.get(name, [0])) == 1 for name in named
+    ):
         return {name: opener(name) for name in parts} | named
     classes = natural_order(name for name in parts if name not in named or len(shapes[name]) > 1)
     if empty := [name for name in classes if not shapes[name] or not shapes[name][0]]:

@@ -1,31 +1,33 @@
-"""From files and arrays into a store."""
+"""From arrays into a store."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import replace as replace_fields
 from itertools import pairwise
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmg_dask._base.arrays import as_embeddings, check_shape, cpu_count, to_host
-from pmg_dask._base.axes import describe, place
+from pmg_dask._base.arrays import as_embeddings, check_shape, to_host
+from pmg_dask._base.axes import AXES, place
 from pmg_dask._base.files import Location
 from pmg_dask._base.spool import Spool, blocks
-from pmg_dask._base.validation import split_names
 from pmg_dask.errors import InputError
-from pmg_dask.importing.companions import is_companion
-from pmg_dask.importing.roles import NAMES, Hints
-from pmg_dask.importing.runfiles import open_run
+from pmg_dask.importing.extras import as_ids, extras_of, repeated_rows
 from pmg_dask.store.classes import Classes, group_rows
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run
 
-_MOST_THREADS = 8
+
+class Prepared(NamedTuple):
+    """A run that has passed its checks, with its rows sorted by class."""
+
+    run: Run
+    embeddings: Spool
+    classes: Classes
+    extras: dict[str, np.ndarray]
+    repeats: int  # rows that were left out because their ids show them to be repeats
 
 
 def add_run(
@@ -36,6 +38,10 @@ def add_run(
     *,
     class_names: Any = None,
     accuracy: Any = None,
+    ids: Any = None,
+    prediction_names: Any = None,
+    unlabelled: Any = None,
+    trust_predictions: bool = False,
     depth: int | None = None,
     replace: bool = False,
     **axes: Any,
@@ -47,7 +53,8 @@ def add_run(
     store : path or URL
         It is made if need be.
     embeddings : array_like of shape (samples, features)
-        They are read in blocks, so a memory map, or an HDF5 or Zarr array, will do.
+        They are read in blocks, so a memory map, or an HDF5 or Zarr array, will do. An xarray
+        DataArray with dimensions named as axes, such as ``seed``, gives a run for each value.
     labels : array_like of shape (samples,)
         Each row's class, as whole numbers, text or one-hot rows.
     predictions : array_like, optional
@@ -56,6 +63,16 @@ def add_run(
         The names of the classes 0, 1, and so on.
     accuracy : dict or list, optional
         Each class's held-out accuracy, in place of that of `predictions`.
+    ids : array_like of shape (samples,), optional
+        Each row's id or path. A row that repeats another's id and embedding is left out.
+    prediction_names : list or dict, optional
+        The class that each number, or column, of `predictions` stands for, if the labels number
+        them otherwise.
+    unlabelled : list, optional
+        The labels that mean "no label", whose rows are left out like those with an empty one. If
+        unset, -100, and -1 unless the data show it to be a class.
+    trust_predictions : bool, default False
+        Take predictions even if another pairing of the classes explains them far better.
     depth : int, optional
         The layer's place in its network, lowest first. Giving another corrects a stored run's.
     replace : bool, default False
@@ -81,108 +98,82 @@ def add_run(
     False
     """
     target = Store(store)
+    options = dict(class_names=class_names, prediction_names=prediction_names, depth=depth)
+    options |= dict(unlabelled=unlabelled, trust_predictions=trust_predictions)
+    arrays = dict(
+        embeddings=embeddings, labels=labels, predictions=predictions, accuracy=accuracy, ids=ids
+    )
+    changed = False
+    for own_axes, own_arrays in _along_axes(arrays):
+        prepared = prepare(place(own_axes | axes), target.folder.scratch(), **own_arrays, **options)
+        changed |= target.add(*prepared[:4], replace)
+    return changed
+
+
+def _along_axes(arrays: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """The arrays at each place on those axes of a study that xarray embeddings have."""
+    x = arrays["embeddings"]
+    axes = [axis for axis in x.dims if axis in AXES] if hasattr(x, "isel") else []
+    for index in np.ndindex(*(x.sizes[axis] for axis in axes)):
+        at = {axis: x[axis].values[i] for axis, i in zip(axes, index, strict=True)}
+        yield (
+            at,
+            {
+                name: each.sel({axis: at[axis] for axis in at if axis in each.dims}).data
+                if axes and hasattr(each, "isel")
+                else each
+                for name, each in arrays.items()
+            },
+        )
+
+
+def prepare(
+    axes: dict[str, str],
+    scratch: str | None,
+    *,
+    embeddings: Any,
+    logits: Any = None,
+    ids: Any = None,
+    depth: int | None = None,
+    keep: np.ndarray | None = None,
+    **labelling: Any,
+) -> Prepared:
+    """Check a run and sort its rows. `labelling` and `keep` are the arguments of `group_rows`."""
     if not hasattr(embeddings, "shape"):
         embeddings = as_embeddings(embeddings)
     check_shape(embeddings.shape)
-    classes = group_rows(embeddings.shape[0], labels, predictions, class_names, accuracy)
-    rows = _by_class(embeddings, classes, target.folder.scratch())
+    n = embeddings.shape[0]
+    keep, repeats = np.ones(n, bool) if keep is None else keep.copy(), np.empty(0, int)
+    if ids is not None and (ids := as_ids(ids)).shape == (n,):
+        repeats = repeated_rows(embeddings, ids, keep)
+        keep[repeats] = False
+    classes = group_rows(n, **labelling, keep=keep)
+    if logits is None and len(getattr(labelling.get("predictions"), "shape", ())) == 2:
+        logits = labelling["predictions"]
+    extras = extras_of(n, classes, ids, logits)
+    rows = _by_class(embeddings, classes, scratch)
     ends = np.cumsum([0, *classes.sizes]).tolist()
-    run = Run.of(place(axes), (rows[start:stop] for start, stop in pairwise(ends)), classes)
-    return target.add(replace_fields(run, depth=depth), rows, classes, replace)
+    run = Run.of(axes, (rows[start:stop] for start, stop in pairwise(ends)), classes)
+    return Prepared(replace_fields(run, depth=depth), rows, classes, extras, len(repeats))
 
 
 def _by_class(embeddings: Any, classes: Classes, folder: str | None) -> Spool:
     """Check the rows and sort them, reading once from start to end."""
-    places = np.argsort(classes.rows)
+    places = np.full(embeddings.shape[0], -1)  # where each row goes, if it is kept
+    places[classes.rows] = np.arange(len(classes.rows))
     spool = None
     for start, given in blocks(embeddings):
         block = to_host(as_embeddings(given, start))
-        spool = spool or Spool(block, folder, len(places))
-        order = np.argsort(targets := places[start : start + len(block)])
+        spool = spool or Spool(block, folder, len(classes.rows))
+        if not np.can_cast(block.dtype, spool.dtype):
+            raise InputError(
+                f"row {start} is {block.dtype} and the first is {spool.dtype}: use one type"
+            )
+        targets = places[start : start + len(block)]
+        order = np.argsort(targets)[np.count_nonzero(targets < 0) :]
         targets, block = targets[order], block[order]
         cuts = [0, *(np.flatnonzero(np.diff(targets) > 1) + 1).tolist(), len(block)]
-        for first, last in pairwise(cuts):
+        for first, last in pairwise(cuts) if len(block) else ():
             spool.write(int(targets[first]), block[first:last])
     assert spool is not None
     return spool
-
-
-def place_files(
-    files: Sequence[Path], pattern: str | None, axes: Mapping[str, str | None]
-) -> dict[Path, dict[str, str]]:
-    """The run that each file is, leaving out files of labels and such that a wildcard caught."""
-    for file in files:
-        if not file.exists():
-            raise InputError(f"{file}: no such file")
-    placed: dict[str, tuple[Path, dict[str, str]]] = {}
-    for file in [file for file in files if not is_companion(file)] or files:
-        given = {name: value for name, value in axes.items() if value}
-        name = file.resolve().name.removesuffix(".zarr") if file.is_dir() else file.stem
-        run_axes = place({"model": name} | (_match(pattern, file) if pattern else {}) | given)
-        other, _ = placed.setdefault(describe(run_axes), (file, run_axes))
-        if other != file:
-            raise InputError(
-                f"{other} and {file} would both be the run {describe(run_axes)}: "
-                "tell them apart with --pattern, such as '{model}_{seed}.npz'"
-            )
-    return dict(placed.values())
-
-
-def depths_of(layer_order: str, runs: Iterable[Mapping[str, str]]) -> dict[str, int]:
-    """Each layer's place in an order such as "stem,block1,head", which must name all the runs'."""
-    layers = split_names(layer_order)
-    if len(set(layers)) < len(layers):
-        raise InputError("--layer-order names a layer twice")
-    named = [axes["layer"] for axes in runs if "layer" in axes]
-    if not named:
-        raise InputError(
-            "--layer-order needs each file's layer: give --layer, or {layer} in --pattern"
-        )
-    for layer in named:
-        if layer not in layers:
-            raise InputError(f"--layer-order lacks the layer {layer!r}")
-    return {layer: depth for depth, layer in enumerate(layers)}
-
-
-def import_files(
-    placed: Mapping[Path, dict[str, str]],
-    store: Location,
-    hints: Hints,
-    depths: Mapping[str, int],
-    replace: bool,
-) -> Iterator[tuple[Path, bool]]:
-    """Import several files at a time, yielding for each whether the store changed."""
-    scratch = Store(store).folder.scratch()
-
-    def import_file(file: Path) -> tuple[Path, bool]:
-        def fill_in(text: str) -> str:
-            return re.sub(r"\{(\w+)\}", lambda m: placed[file].get(m[1], m[0]), text)
-
-        named: Any = {role: fill_in(text) for role in NAMES if (text := getattr(hints, role))}
-        try:
-            with open_run(file, replace_fields(hints, scratch=scratch, **named)) as arrays:
-                arrays |= placed[file] | {"depth": depths.get(placed[file].get("layer", ""))}
-                return file, add_run(store, replace=replace, **arrays)
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from error
-
-    with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
-        yield from pool.map(import_file, placed)  # an error cancels the files not yet begun
-
-
-def _match(pattern: str, file: Path) -> dict[str, str]:
-    """Read axes off the end of a path. Earlier fields take as much as they can."""
-    parts = re.split(r"\{(\w*)\}", pattern)
-    fields = parts[1::2]
-    place(dict.fromkeys(fields))
-    regex = ""
-    for i, part in enumerate(parts):
-        if i % 2 == 0:
-            regex += re.escape(part).replace(r"\*", "[^/]*")
-        elif part in parts[1:i:2]:
-            regex += f"(?P={part})"
-        else:
-            regex += f"(?P<{part}>[^/]+)"
-    if not (match := re.search(f"(?:^|/){regex}/?$", file.absolute().as_posix() + "/")):
-        raise InputError(f"{file}: the name does not fit the pattern {pattern!r}")
-    return match.groupdict()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
+from pmg_dask._base.console import listed
 from pmg_dask.errors import InputError
 
 
@@ -21,17 +23,22 @@ class PoolingRule(StrEnum):
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says of their files. The first five each name a key, a column or a file."""
+    """What the user says of their files. The first six each name a key, a column or a file."""
 
     embeddings: str | None = None
     labels: str | None = None
     predictions: str | None = None
     class_names: str | None = None
     accuracy: str | None = None
-    ignore: tuple[str, ...] = ()
+    prediction_names: str | None = None
+    shift_predictions: int = 0
+    trust_predictions: bool = False
+    unlabelled: str | None = None
+    ignore: Sequence[str] = ()
     transpose: bool = False
     pool: PoolingRule | None = None
     encoding: str = "utf-8-sig"
+    order_features: bool = True  # by their numbers, and not as the table has them
     scratch: str | None = None  # a folder with room for temporary files
 
 
@@ -51,31 +58,53 @@ NAMES = {
         "predictions?|preds?|pred(icted)?_?(labels?|class)|predicted|y_?pred|y_?hat",
         "logits?|probs?|probabilities|scores",
     ),
+    "logits": ("logits?", "probs?|probabilities|scores"),
+    "split": ("splits?|subset|partition",),
     "class_names": ("(class|label|target)_?names", "classes"),
     "accuracy": ("(per_?)?class_?acc(uracy|uracies)?|accuracies|recalls?", "accuracy|acc"),
 }
-_SPLIT = "(train(ing)?|test|val(id(ation)?)?|eval|all)"
+_SPLIT = "(?:train(?:ing)?|trn|tr|fit|test|val(?:id(?:ation)?)?|eval|dev)"
+_AFFIX = f"(?:{_SPLIT}|all|list|array|arr)"  # what may stand before or after a role's name
+_IDENTIFIER = re.compile(
+    f"({_SPLIT}_)?((row|sample|image|img|doc|text|item|cell|example)?_?(u?u?ids?|idx|index|indices)|"
+    r"row|(file|image|img)?_?(paths?|names?)|files?|obs_names|urls?)"
+)
+
+TEXT = (".csv", ".tsv", ".tab", ".txt")
+TABLES = (*TEXT, ".parquet", ".pq", ".arrow", ".jsonl", ".ndjson")
 
 
 def plain(name: str) -> str:
     """A name without its folders, case and punctuation."""
-    return re.sub(r"[\W_]+", "_", name.rpartition("/")[2].lower()).strip("_")
+    words = re.sub(r"[\W_]+", "_", name.rpartition("/")[2].lower()).strip("_")
+    return re.sub("^(train|test|val)(?=feat|emb|label|target|logit|pred)", r"\1_", words)
 
 
 def candidates(role: str, names: Iterable[str]) -> list[str]:
     names = list(names)
     for pattern in NAMES[role]:
-        regex = re.compile(f"({_SPLIT}_)?({pattern})(_{_SPLIT})?")
+        regex = re.compile(f"({_AFFIX}_)?({pattern})(_{_AFFIX})?")
         if matches := [name for name in names if regex.fullmatch(plain(name))]:
             return matches
     return []
 
 
-def same_split(a: str, b: str) -> bool:
-    """Whether two names leave it possible that they are of one split."""
-    pattern = re.compile(f"(?<![a-z]){_SPLIT}(?![a-z])")
-    first, second = (pattern.search(name.lower()) for name in (a, b))
-    return not first or not second or first[0] == second[0]
+def split_in(key: str) -> str:
+    """The split that a key names, as `train_x` and `test/features` do, or nothing."""
+    words = [word for part in key.split("/") for word in plain(part).split("_")]
+    return next((word for word in words if re.fullmatch(_SPLIT, word)), "")
+
+
+def split_in_file_name(name: str) -> tuple[str, str]:
+    """A name without the split that it ends or begins with, and that split, or nothing."""
+    last = re.fullmatch(rf"(?i)(?:(.*?)[-_.= ])?({_SPLIT})", name)
+    first = re.fullmatch(r"(?i)(train|test|val)(?:[-_. ]|(?=feat|emb))(.+)", name)
+    if last:
+        return last[1] or "", last[2].lower()
+    if first:
+        return first[2], first[1].lower()
+    within = re.search(r"(?i)[-_.](train|test)(?=[-_.])", name)
+    return (name.replace(within[0], "", 1), within[1].lower()) if within else (name, "")
 
 
 def choose(role: str, names: Iterable[str], asked: str | None) -> str | None:
@@ -93,22 +122,46 @@ def choose(role: str, names: Iterable[str], asked: str | None) -> str | None:
     return matches[0] if matches else None
 
 
-def listed(names: Iterable[str]) -> str:
-    names = [repr(name) for name in names]
-    return ", ".join(names if len(names) <= 8 else [*names[:6], "…", names[-1]]) or "nothing"
+def without_role(role: str, name: str) -> set[str]:
+    """What else a file's name may say, if it names this role: `vit` for `vit_labels`."""
+    words = plain(name).split("_")
+    names_role = re.compile("|".join(NAMES[role])).fullmatch
+    return {
+        "_".join(words[:start] + words[stop:])
+        for start in range(len(words))
+        for stop in range(start + 1, min(start + 3, len(words)) + 1)
+        if names_role("_".join(words[start:stop]))
+    }
 
 
-def beside(role: str, stem: str) -> str | None:
-    """What else a file's name says, if it names this role: `vit` for `vit_labels`."""
-    match = re.fullmatch(
-        f"(?:(?P<a>.*?)_)??(?:{'|'.join(NAMES[role])})(?:_(?P<b>.*))?", plain(stem)
-    )
-    return "_".join(filter(None, match.group("a", "b"))) if match else None
+def is_index(name: str) -> bool:
+    """Whether a column is a table's own index, which pandas may have numbered afresh."""
+    return bool(re.fullmatch(r"unnamed_\d+(_\d+)?|(index_)?level_\d+", plain(name)))
 
 
-def role_of_file(stem: str) -> tuple[str, str]:
-    """A file's role, and the rest of its name. `y_pred` and `class_names` are not labels."""
-    for role in "class_names", "accuracy", "predictions", "labels", "embeddings":
-        if (rest := beside(role, stem)) is not None:
-            return role, rest
-    return "embeddings", plain(stem)
+def is_identifier(name: str) -> bool:
+    """Whether a column or key tells rows apart, and so is no feature."""
+    return is_index(name) or bool(_IDENTIFIER.fullmatch(plain(name)))
+
+
+def ending(file: Path) -> str:
+    """That of the format, for a compressed table too."""
+    return Path(_uncompressed(file)).suffix.lower()
+
+
+def stem(file: Path) -> str:
+    return Path(_uncompressed(file)).stem
+
+
+def _uncompressed(file: Path) -> str:
+    return re.sub(r"(?i)(\.(csv|tsv|tab|txt|jsonl|ndjson))\.(gz|bz2)$", r"\1", file.name)
+
+
+def named_file(text: str | None) -> tuple[Path, str | None] | None:
+    """The file that an option names, and any column or key of it, as in `meta.tsv:species`."""
+    if not text:
+        return None
+    if Path(text).is_file():
+        return Path(text), None
+    file, _, column = text.rpartition(":")
+    return (Path(file), column) if file and Path(file).is_file() else None

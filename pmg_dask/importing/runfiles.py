@@ -1,10 +1,12 @@
-"""From a file or folder, and the files beside it, to the arrays of one run."""
+"""From one file or folder, and the files that go with it, to arrays by role."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,116 +14,221 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import as_array
-from pmg_dask._base.spool import Rows
+from pmg_dask._base.console import listed
+from pmg_dask._base.spool import Rows, Spool, Stream
 from pmg_dask.errors import InputError
 from pmg_dask.importing import containers
-from pmg_dask.importing.companions import TEXT, companions
+from pmg_dask.importing.companions import ROLES, companions
 from pmg_dask.importing.containers import ALONE, Arrays
-from pmg_dask.importing.faults import explaining, within
+from pmg_dask.importing.faults import within
 from pmg_dask.importing.folders import read_folder
-from pmg_dask.importing.roles import NAMES, Hints, choose, listed, same_split
+from pmg_dask.importing.joins import join
+from pmg_dask.importing.keys import read_keys
+from pmg_dask.importing.parts import Part
+from pmg_dask.importing.roles import TABLES, Hints, choose, ending, is_identifier, named_file
 from pmg_dask.importing.shaping import Shaped, as_matrix
 
-_CONTAINERS = {
+CONTAINERS = {
     ".npz": containers.npz,
     ".npy": containers.npy,
     **dict.fromkeys([".pt", ".pth"], containers.torch_file),
     ".safetensors": containers.safetensors,
-    **dict.fromkeys([".h5", ".hdf5", ".hdf"], containers.hdf5),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".h5ad", ".nc"], containers.hdf5),
+    ".mat": containers.matlab,
 }
-_PARQUET = (".parquet", ".pq")
+FILE_OPTIONS = (*ROLES, "prediction_names")  # those that may name a file
 
 
-@contextmanager
-def open_run(file: Path, hints: Hints) -> Iterator[dict[str, Any]]:
-    """The keyword arguments of `add_run`. The embeddings can be read until the block ends."""
-    with ExitStack() as stack, explaining():
-        arrays, by_role = open_arrays(file, hints, stack)
-        roles: dict[str, Any] = {}
-        names = list(arrays)
-        for role in NAMES:
-            asked = None if by_role and role in arrays else getattr(hints, role)
-            if role != "embeddings" and asked and asked not in arrays and Path(asked).is_file():
-                roles[role] = _companion(Path(asked), role, hints, stack)
-            elif name := choose(role, arrays if asked else names, asked):
-                roles[role] = arrays[name]()
-                if role == "embeddings":  # test_features never go with train_labels
-                    names = [each for each in names if same_split(each, name)]
-        if "embeddings" not in roles:
-            roles["embeddings"] = _only_matrix(arrays, hints)
-        if by_role or ALONE in arrays:
-            for role, path in companions(file, roles).items():
-                roles[role] = _companion(path, role, hints, stack)
-        if "labels" not in roles:
-            raise InputError("no labels were found: name their key, column or file with --labels")
-        yield _tidy(roles, hints)
+def open_parts(file: Path, hints: Hints, stack: ExitStack) -> list[Part]:
+    """What a file holds: most often one run's arrays. They can be read until `stack` closes."""
+    if ending(file) in TABLES and not file.is_dir():
+        parts = [open_table_part(file, hints, stack)]
+    else:
+        parts = read_keys(open_arrays(file, hints, stack), hints)
+    for part in parts:
+        _tidy(part, hints, either_way=ending(file) == ".mat")
+    return parts
 
 
-def open_arrays(file: Path, hints: Hints, stack: ExitStack) -> tuple[Arrays, bool]:
-    """The file's arrays, and whether the reader has already named them by their roles."""
-    suffix = file.suffix.lower()
+def open_table_part(file: Path, hints: Hints, stack: ExitStack) -> Part:
+    from pmg_dask.importing import columns, tables  # Arrow takes a while to import
+
+    return tables.read_table(columns.open_table(file, hints, stack), hints)
+
+
+def open_arrays(file: Path, hints: Hints, stack: ExitStack) -> Arrays:
+    """The named arrays of a file that is no table."""
+    if containers.is_zarr(file):
+        return containers.zarr_folder(file, hints, stack)
     if file.is_dir():
-        if any((file / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
-            return containers.zarr_folder(file, hints, stack), False
-        return read_folder(file, hints, partial(_companion, hints=hints, stack=stack)), False
+        return read_folder(file, hints, partial(_read_member, hints=hints, stack=stack))
     if not file.stat().st_size:
         raise InputError("the file is empty")
-    if suffix in _CONTAINERS:
-        return _CONTAINERS[suffix](file, hints, stack), False
-    if suffix in TEXT + _PARQUET:
-        from pmg_dask.importing import tables
-
-        return (tables.text_table if suffix in TEXT else tables.parquet)(file, hints, stack), True
-    known = ", ".join([*_CONTAINERS, *TEXT, *_PARQUET])
-    raise InputError(f"files ending in {suffix!r} are not read; use a folder, Zarr, {known}")
+    if ending(file) not in CONTAINERS:
+        known = ", ".join([*CONTAINERS, *TABLES])
+        raise InputError(
+            f"files ending in {ending(file)!r} are not read; use a folder, Zarr, {known}"
+        )
+    return CONTAINERS[ending(file)](file, hints, stack)
 
 
-def _companion(file: Path, role: str, hints: Hints, stack: ExitStack) -> Any:
-    def read(file: Path) -> Any:
-        if file.suffix.lower() == ".json":
-            return json.loads(file.read_bytes())
-        if file.suffix.lower() in TEXT:
-            from pmg_dask.importing.lists import read_list
+def filled_in(hints: Hints, axes: Mapping[str, str]) -> Hints:
+    """The hints, with the run's axes in the place of their names in braces."""
 
-            return read_list(file, role, hints)
-        arrays, _ = open_arrays(file, hints, stack)
-        if (name := ALONE if ALONE in arrays else choose(role, arrays, None)) is None:
-            raise InputError(f"none of {listed(arrays)} is named as {role} are")
-        return arrays[name]()
+    def fill(text: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda match: axes.get(match[1], match[0]), text)
 
-    return within(file, read)
+    texts: Any = {
+        role: fill(text) for role in ("embeddings", *FILE_OPTIONS) if (text := getattr(hints, role))
+    }
+    return replace(hints, **texts)
 
 
-def _only_matrix(arrays: Arrays, hints: Hints) -> Any:
-    taken = {choose(role, arrays, None) for role in NAMES if not getattr(hints, role)}
-    taken |= {getattr(hints, role) for role in NAMES}
-    opened = {name: load() for name, load in arrays.items() if name not in taken}
-    matrices = [name for name, x in opened.items() if len(x.shape) > 1 or name == ALONE]
-    if len(matrices) != 1:
-        raise InputError(f"which of {listed(arrays)} holds the embeddings? Say with --embeddings")
-    return opened[matrices[0]]
+def attach_named(part: Part, hints: Hints, axes: Mapping[str, str], stack: ExitStack) -> None:
+    """Add what the files that the options name hold."""
+    for role in FILE_OPTIONS:
+        asked = getattr(hints, role)
+        if not asked or f"{asked!r}".lower() in part.sources.get(role, "").lower():
+            continue  # it is a key or a column
+        if not (named := named_file(asked)):
+            raise InputError(f"--{role.replace('_', '-')} {asked}: no such file, key or column")
+        _attach(part, role, *named, hints, axes, stack)
 
 
-def _tidy(roles: dict[str, Any], hints: Hints) -> dict[str, Any]:
-    """Load what is small, and drop what was only named like something that is wanted."""
-    x = roles.pop("embeddings")
-    for role, value in roles.items():
-        if not hasattr(value, "shape"):
-            continue
-        if len(value.shape) == 2 and value.shape[1] > 1 and role == "predictions":
-            roles[role] = Rows(tuple(value.shape), value.__getitem__)  # logits may be large
-        else:
-            roles[role] = as_array(value[:] if value.shape else value[()])
-    names, accuracy = roles.get("class_names"), roles.get("accuracy")
-    if not hints.class_names and isinstance(names, np.ndarray) and names.dtype.kind in "fiu":
-        del roles["class_names"]
-    overall = isinstance(accuracy, np.ndarray) and accuracy.size == 1
-    if not hints.accuracy and (overall or "predictions" in roles):
-        roles.pop("accuracy", None)
-    x = x if isinstance(x, Shaped) else as_matrix(x, hints)
-    if len(x.shape) == 2 and x.shape[0] != len(roles["labels"]) == x.shape[1]:
+def attach_beside(
+    part: Part,
+    files: Iterable[Path],
+    name: str,
+    bare: bool,
+    hints: Hints,
+    axes: Mapping[str, str],
+    stack: ExitStack,
+) -> None:
+    """Add what the part lacks from those of these files that are named for it."""
+    lacking = [role for role in ROLES if role not in part.arrays and not getattr(hints, role)]
+    for role, file in companions(files, name, lacking, bare).items():
+        if role != "accuracy" or "predictions" not in part.arrays or "accuracy" in part.arrays:
+            _attach(part, role, file, None, hints, axes, stack)
+    if "predictions" in part.arrays and not hints.accuracy:
+        part.drop("accuracy")
+
+
+def _attach(
+    part: Part,
+    role: str,
+    file: Path,
+    column: str | None,
+    hints: Hints,
+    axes: Mapping[str, str],
+    stack: ExitStack,
+) -> None:
+    def read(file: Path) -> None:
+        other = _read_role(file, column, role, hints, axes, part.rows, stack)
+        values, source = other.arrays[role], other.sources[role]
+        if role in ("labels", "predictions"):
+            if matched := join(part.ids, other.ids):
+                values = np.asarray(as_array(values[:]))[matched[0]]
+                source += f", matched by {matched[1]!r}"
+            else:
+                part.ids = {k: v for k, v in other.ids.items() if len(v) == part.rows} | part.ids
+        part.fill(role, _loaded(role, values), source)
+        if "class_names" in other.arrays and "class_names" not in part.arrays:
+            part.fill("class_names", other.arrays["class_names"], other.sources["class_names"])
+
+    within(file, read)
+
+
+def _read_role(
+    file: Path,
+    column: str | None,
+    role: str,
+    hints: Hints,
+    axes: Mapping[str, str],
+    rows: int,
+    stack: ExitStack,
+) -> Part:
+    if ending(file) in TABLES:
+        from pmg_dask.importing.lists import read_list
+
+        return read_list(file, column, role, hints, axes, rows)
+    part = Part()
+    if ending(file) == ".json":
+        content = json.loads(file.read_bytes())
+        if column and (not isinstance(content, dict) or column not in content):
+            raise InputError(f"it has no key {column!r}")
+        content = content[column] if column else content
+        if role in ("labels", "predictions") and isinstance(content, dict):  # by id
+            part.ids, content = {"id": np.array(list(content))}, list(content.values())
+        part.fill(role, content, file.name)
+        return part
+    arrays = open_arrays(file, hints, stack)
+    kind = "class_names" if role == "prediction_names" else role
+    if (key := ALONE if ALONE in arrays else choose(kind, arrays, column)) is None:
+        option = role.replace("_", "-")
+        raise InputError(f"which of {listed(arrays)} is it? Say with --{option} {file.name}:KEY")
+    part.fill(role, arrays[key](), f"key {key!r} of {file.name}" if key else file.name)
+    part.ids = {
+        name: np.asarray(as_array(arrays[name]()[:]))
+        for name in arrays
+        if is_identifier(name) and name != key
+    }
+    return part
+
+
+def _read_member(file: Path, role: str, hints: Hints, stack: ExitStack) -> Any:
+    """One file of a folder of arrays."""
+    return within(file, lambda file: _read_role(file, None, role, hints, {}, 0, stack).arrays[role])
+
+
+def _loaded(role: str, value: Any) -> Any:
+    """What is small is read now. Logits may be large."""
+    if not hasattr(value, "shape"):
+        return value
+    if role in ("predictions", "logits") and len(value.shape) == 2 and min(value.shape) > 1:
+        return (
+            value
+            if isinstance(value, Stream | Spool)
+            else Rows(tuple(value.shape), value.__getitem__)
+        )
+    return as_array(value[:] if value.shape else value[()])
+
+
+def _tidy(part: Part, hints: Hints, either_way: bool) -> None:
+    """Load what is small, shape the rest, and drop what was only named like something wanted."""
+    for role in part.arrays.keys() - {"embeddings"}:
+        part.arrays[role] = _loaded(role, part.arrays[role])
+    _put_samples_first(part, hints, either_way)
+    names, accuracy = part.arrays.get("class_names"), part.arrays.get("accuracy")
+    is_overall = isinstance(accuracy, np.ndarray) and accuracy.size == 1
+    mistaken = {
+        "class_names": isinstance(names, np.ndarray) and names.dtype.kind in "fiu",
+        "accuracy": is_overall or "predictions" in part.arrays,
+        "logits": len(getattr(part.arrays.get("logits"), "shape", ())) != 2,
+    }
+    for role, is_mistaken in mistaken.items():
+        if is_mistaken and not getattr(hints, role, None):
+            part.drop(role)
+    part.ids = {name: ids for name, ids in part.ids.items() if len(ids) == part.rows}
+
+
+def _put_samples_first(part: Part, hints: Hints, either_way: bool) -> None:
+    """`either_way` is for MATLAB, whose matrices have samples in columns as often as in rows."""
+    x = part.arrays["embeddings"]
+    if not x.shape:
+        raise InputError("the embeddings are a single value: name others with --embeddings")
+    lengths = [n for n in getattr(part.arrays.get("labels"), "shape", ()) if n != 1]
+    turned = len(x.shape) == 2 and x.shape[0] != x.shape[1] and lengths == [x.shape[1]]
+    if turned and not hints.transpose and not either_way:
         raise InputError(
             f"the embeddings have shape {tuple(x.shape)} and there are {x.shape[1]} labels: if "
             "their columns are samples, pass --transpose"
         )
-    return roles | {"embeddings": x}
+    hints = replace(hints, transpose=hints.transpose or turned)
+    if not isinstance(x, Shaped):
+        part.arrays["embeddings"] = as_matrix(x, hints)
+    if hints.transpose:
+        part.sources["embeddings"] += ", transposed"
+    for role in ("predictions", "logits") if hints.transpose or either_way else ():
+        scores = part.arrays.get(role)
+        if isinstance(scores, Rows) and scores.shape[0] != part.rows == scores.shape[1]:
+            part.arrays[role] = as_array(scores[:]).T

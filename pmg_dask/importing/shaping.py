@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import as_array
-from pmg_dask._base.spool import Rows, Spool
+from pmg_dask._base.spool import Rows, Spool, Stream
 from pmg_dask.errors import InputError
 from pmg_dask.importing.roles import Hints, PoolingRule
 
@@ -22,7 +22,7 @@ def as_matrix(x: Any, hints: Hints) -> Any:
     if hints.transpose:
         if len(shape) != 2:
             raise InputError(f"--transpose is for matrices, and this has shape {shape}")
-        whole = x[:] if isinstance(x, Rows | Spool) else x
+        whole = x[:] if isinstance(x, Rows | Spool | Stream) else x
         return Rows(shape[::-1], lambda rows: as_array(whole[:, rows]).T)
     if len(shape) <= 2:
         return x
@@ -33,8 +33,7 @@ def as_matrix(x: Any, hints: Hints) -> Any:
             f"a vector with --pool {' or '.join(PoolingRule)}"
         )
 
-    def take(rows: slice) -> np.ndarray:
-        block = as_array(x[rows])
+    def pooled(block: np.ndarray) -> np.ndarray:
         if pool == PoolingRule.flatten:
             return block.reshape(len(block), -1)
         if pool == PoolingRule.first_token:
@@ -43,6 +42,12 @@ def as_matrix(x: Any, hints: Hints) -> Any:
             range(2, len(shape)) if pool == PoolingRule.channels_first else range(1, len(shape) - 1)
         )
         return block.mean(axis=tuple(axes), dtype=np.result_type(block.dtype, np.float32))
+
+    if isinstance(x, Stream):
+        return Stream((shape[0], pooled(x[:1]).shape[1]), lambda: map(pooled, x.read()))
+
+    def take(rows: slice) -> np.ndarray:
+        return pooled(as_array(x[rows]))
 
     # Blocks are sized by the pooled width, so each is read in parts that are sized by the full one.
     def take_in_parts(rows: slice) -> np.ndarray:

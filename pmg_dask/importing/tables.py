@@ -1,182 +1,208 @@
-"""Tables with a row per sample: CSV, TSV and Parquet."""
+"""A table with a row per sample: which column has which role."""
 
 from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack
-from decimal import Decimal
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute
-import pyarrow.parquet
 
-from pmg_dask._base.spool import Spool
+from pmg_dask._base.axes import natural_order
+from pmg_dask._base.console import listed
+from pmg_dask._base.spool import Spool, Stream
 from pmg_dask.errors import InputError
-from pmg_dask.importing import delimited
-from pmg_dask.importing.containers import Arrays
-from pmg_dask.importing.roles import Hints, candidates, choose, listed, plain
+from pmg_dask.importing.columns import Columns, values_of, vectors_of
+from pmg_dask.importing.parts import Part
+from pmg_dask.importing.roles import Hints, candidates, choose, is_identifier, named_file, plain
 
-_IDENTIFIER = re.compile(
-    r"unnamed_\d+(_\d+)?|(index_)?level_\d+|(row|sample|image|img)?_?(id|idx|index)|row|"
-    r"(file|image|img)?_?(path|name)|file"
-)
+_UNNUMBERED = "?"
 
 
-def text_table(file: Path, hints: Hints, stack: ExitStack) -> Arrays:
-    layout = delimited.layout_of(file, hints)
-    columns = zip(layout.names, zip(*layout.sample, strict=True), strict=False)
-    words = [name for name, cells in columns if _is_text(cells)]
-    return _read(
-        layout.names, words, [], partial(delimited.batches, file, layout, hints=hints), hints
-    )
+def read_table(table: Columns, hints: Hints) -> Part:
+    """A columnar table's matrices are read when they are needed, and another's in its one pass."""
+    single, matrices = _assign(table, hints)
+    used = {*single.values(), *(name for each in matrices.values() for name in each)}
+    ids = [n for n in _kept(table, hints) if is_identifier(n) and n not in {*used, *table.vectors}]
+    part = Part(unused=[name for name in table.names if name not in {*used, *ids}])
+    small = [*single.values(), *ids]
+    read = _read_in_one_pass if table.rows is None else _read_in_two_passes
+    columns, arrays = read(table, small, matrices, hints)
+    for role, name in single.items():
+        part.fill(role, columns[name], f"column {name!r}")
+    for role, names in matrices.items():
+        source = (
+            f"column {names[0]!r}" if len(names) == 1 else f"columns {names[0]!r} to {names[-1]!r}"
+        )
+        part.fill(role, arrays[role], source)
+    part.ids, part.feature_names = {name: columns[name] for name in ids}, matrices["embeddings"]
+    if (label := single.get("labels")) in table.class_names and not hints.class_names:
+        part.fill("class_names", table.class_names[str(label)], "the table's metadata")
+    if not hints.embeddings and len(part.feature_names) > 1:
+        _refuse_counters(arrays["embeddings"][:1000], part.feature_names)
+    return part
 
 
-def _is_text(cells: Iterable[str]) -> bool:
-    return not any(delimited.is_number(cell) or plain(cell) in ("nan", "inf") for cell in cells)
-
-
-def parquet(file: Path, hints: Hints, stack: ExitStack) -> Arrays:
-    opened = stack.enter_context(pyarrow.parquet.ParquetFile(file, buffer_size=2**20))
-    schema = opened.schema_arrow
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    names = [n for n in schema.names if n not in index or candidates("labels", [n])]
-    kinds = {name: schema.field(name).type for name in names}
-    lists = [name for name, kind in kinds.items() if "list" in str(kind).partition("<")[0]]
-    numeric = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean
-    words = [n for n in names if n not in lists and not any(f(kinds[n]) for f in numeric)]
-
-    def batches(numbers: Collection[str], others: Collection[str]) -> Iterator[pa.RecordBatch]:
-        yield from opened.iter_batches(4096, columns=[*numbers, *others])
-
-    return _read(names, words, lists, batches, hints)
-
-
-def _read(
-    names: list[str],
-    words: list[str],
-    lists: list[str],
-    batches: Callable[[Collection[str], Collection[str]], Iterator[pa.RecordBatch]],
-    hints: Hints,
-) -> Arrays:
-    """Read the table in one pass. `words` are its columns of text, and `lists` those of vectors."""
-    single, matrices = _assign(names, words, lists, hints)
-    parts: dict[str, list[np.ndarray]] = {role: [] for role in single}
-    spools: dict[str, Spool] = {}
-    done = 0
-    for batch in batches([name for each in matrices.values() for name in each], single.values()):
-        if not len(batch):
-            continue
-        for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            if column.null_count:
-                row = done + 1 + pyarrow.compute.index(column.is_null(), True).as_py()
-                raise InputError(f"column {name!r} is empty in data row {row}")
-        for role, name in single.items():
-            parts[role].append(batch[name].to_numpy(zero_copy_only=False))
-        for role, columns in matrices.items():
-            block = _matrix(batch, columns, columns[0] in lists, done)
-            if role not in spools:
-                spools[role] = Spool(block, hints.scratch)
-            if block.shape[1] != spools[role].shape[1]:
-                raise InputError(f"the lists in column {columns[0]!r} differ in length")
-            spools[role].append(block)
-        done += len(batch)
-    if not done:
-        raise InputError("the table has no rows")
-    chosen = spools | {role: typed(np.concatenate(each)) for role, each in parts.items()}
-    return {role: partial(chosen.get, role) for role in chosen}
-
-
-def _assign(
-    names: list[str], words: list[str], lists: list[str], hints: Hints
-) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """The column of each role that has one, and the columns of each that has several."""
+def _kept(table: Columns, hints: Hints) -> list[str]:
     for name in hints.ignore:
-        if not fnmatch.filter(names, name):
-            raise InputError(f"--ignore {name} is not among the columns {listed(names)}")
-    rest = [n for n in names if not any(fnmatch.fnmatchcase(n, each) for each in hints.ignore)]
+        if not fnmatch.filter(table.names, name):
+            raise InputError(f"--ignore {name} is not among the columns {listed(table.names)}")
+    return [n for n in table.names if not any(fnmatch.fnmatchcase(n, x) for x in hints.ignore)]
+
+
+def _assign(table: Columns, hints: Hints) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """The column of each role that has one, and the columns of each that is a matrix."""
+    rest = _kept(table, hints)
     single, matrices = {}, {}
-    for role in "labels", "predictions":
-        asked = getattr(hints, role)
-        outside = asked is not None and asked not in rest and Path(asked).is_file()
-        if column := choose(role, rest, None if outside else asked):
+    for role in "labels", "predictions", "logits", "split":
+        asked = getattr(hints, role, None)
+        asked = None if asked not in rest and named_file(asked) else asked
+        column = choose(role, table.vectors if role == "logits" else rest, asked)
+        scalars = {plain(name) for name in rest if name not in table.vectors}
+        if not hints.labels and column and plain(column) == "y" and "x" in scalars:
+            raise InputError(
+                f"'y' may be a coordinate, like 'x': name the labels among {listed(rest)} "
+                "with --labels"
+            )
+        if role == "labels" and hints.labels and not asked and column and plain(column) == "y":
+            continue  # the labels are in another file, so this is a coordinate
+        if column and column in rest:
             rest.remove(column)
-            if column in lists:
+            if column in table.vectors:
                 matrices[role] = [column]
             else:
                 single[role] = column
     families: dict[str, list[str]] = {}  # f0, f1, … are one, and so are logit_0, logit_1, …
     for name in rest:
-        if not _IDENTIFIER.fullmatch(plain(name)) and name not in lists:
+        if not is_identifier(name) and name not in table.vectors:
             numbered = re.fullmatch(r"(.*?)_?\d+", plain(name))
-            families.setdefault(numbered[1] if numbered else "?", []).append(name)
-    for stem in candidates("predictions", families):
-        scores = families.pop(stem)
-        if "predictions" not in single:
-            matrices.setdefault("predictions", sorted(scores, key=lambda n: (len(n), n)))
-    vectors = [name for name in rest if name in lists]
-    return single, matrices | {"embeddings": _features(rest, words, vectors, families, hints)}
+            families.setdefault(numbered[1] if numbered else _UNNUMBERED, []).append(name)
+    for stem in candidates("logits", families) + candidates("predictions", families):
+        if scores := families.pop(stem, None):
+            role = (
+                "logits" if "predictions" in single or "predictions" in matrices else "predictions"
+            )
+            matrices.setdefault(role, natural_order(scores))
+    return single, matrices | {"embeddings": _features(table, rest, families, hints)}
 
 
 def _features(
-    names: list[str],
-    words: list[str],
-    vectors: list[str],
-    families: dict[str, list[str]],
-    hints: Hints,
+    table: Columns, names: list[str], families: dict[str, list[str]], hints: Hints
 ) -> list[str]:
+    vectors = [name for name in names if name in table.vectors]
     if hints.embeddings:
         chosen = [name for name in names if fnmatch.fnmatch(name.lower(), hints.embeddings.lower())]
         if not chosen or (len(chosen) > 1 and set(chosen) & set(vectors)):
             raise InputError(f"--embeddings {hints.embeddings} must pick among {listed(names)}")
-        return chosen
-    if len(vectors) > 1 and not candidates("embeddings", vectors):
-        raise InputError(f"{listed(vectors)} could each be the embeddings: use --embeddings")
-    if vectors:
-        return [choose("embeddings", vectors, None) or vectors[0]]
-    kept = {name for family in families.values() for name in family}
+        return _in_order(chosen, families, hints)
     # A column of words is no feature, unless it is numbered like one, and then it is at fault.
-    kept -= {name for name in words if name in families.get("?", ())}
-    chosen = [name for name in names if name in kept]
-    if not chosen:
-        raise InputError("the table has no columns of features")
-    main = max(families.values(), key=lambda family: len(kept.intersection(family)))
-    numbered = main is not families.get("?") and len(main) > 1
+    words = set(table.words).intersection(families.get(_UNNUMBERED, ()))
+    numbers = {name for family in families.values() for name in family} - words
+    main = max(families.values(), key=lambda family: len(numbers.intersection(family)), default=[])
+    numbered = main is not families.get(_UNNUMBERED) and len(main) > 1
+    if named := choose("embeddings", vectors, None):
+        vectors = [named]
+    if rivals := vectors + ([f"{main[0]}, …"] if numbered and not named else []):
+        if len(rivals) > 1:
+            raise InputError(f"{listed(rivals)} could each be the embeddings: use --embeddings")
+        if vectors:
+            return vectors
+    if not (chosen := [name for name in names if name in numbers]):
+        raise InputError(f"none of {listed(table.names)} holds features: see --embeddings")
     if odd := [name for name in chosen if numbered and name not in main]:
         raise InputError(
             f"{listed(odd)} may not belong with the features: leave columns out with --ignore, "
             "or pick the features with a pattern, as in --embeddings 'f*'"
         )
-    return chosen
+    return _in_order(chosen, families, hints)
 
 
-def _matrix(batch: pa.RecordBatch, columns: list[str], is_list: bool, done: int) -> np.ndarray:
-    if is_list:
-        column = batch[columns[0]]
-        if np.ptp(pyarrow.compute.list_value_length(column).to_numpy()):
-            raise InputError(f"the lists in column {columns[0]!r} differ in length")
-        return column.flatten().to_numpy(zero_copy_only=False).reshape(len(batch), -1)
-    block = np.array([batch[name].to_numpy(zero_copy_only=False) for name in columns]).T
+def _in_order(names: list[str], families: dict[str, list[str]], hints: Hints) -> list[str]:
+    """Numbered features go by their numbers, so that the order of the columns plays no part."""
+    numbered = any(
+        set(names) <= set(each) for stem, each in families.items() if stem != _UNNUMBERED
+    )
+    return natural_order(names) if numbered and hints.order_features else names
+
+
+def _refuse_counters(rows: np.ndarray, names: list[str]) -> None:
+    """Whole numbers that never repeat, among columns of another kind, number the rows."""
+    if len(rows) < 10:
+        return
+    whole = (rows == np.round(rows)).all(axis=0)
+    counts = whole & np.diff(np.sort(rows, axis=0), axis=0).all(axis=0)
+    if 0 < counts.sum() <= len(names) / 2:
+        name = names[counts.argmax()]
+        raise InputError(
+            f"column {name!r} numbers the rows, and is no feature: leave it out with --ignore "
+            f"{name!r}, or take it all the same with --embeddings '*'"
+        )
+
+
+def _read_in_one_pass(
+    table: Columns, small: list[str], matrices: dict[str, list[str]], hints: Hints
+) -> tuple[dict[str, np.ndarray], dict[str, Spool]]:
+    chunks: dict[str, list[pa.Array]] = {name: [] for name in small}
+    spools: dict[str, Spool] = {}
+    wanted = [name for names in matrices.values() for name in names]
+    numbers = [name for name in wanted if name not in table.vectors]
+    done = 0
+    for batch in filter(len, table.batches(numbers, [*small, *set(wanted) - set(numbers)])):
+        for name in small:
+            chunks[name].append(batch[name])
+        for role, names in matrices.items():
+            block = _matrix(batch, names, table, done)
+            if role not in spools:
+                spools[role] = Spool(block, hints.scratch)
+            _check_width(block, spools[role].shape, names)
+            spools[role].append(block)
+        done += len(batch)
+    if not done:
+        raise InputError("the table has no rows")
+    return {name: values_of(each) for name, each in chunks.items()}, spools
+
+
+def _read_in_two_passes(
+    table: Columns, small: list[str], matrices: dict[str, list[str]], hints: Hints
+) -> tuple[dict[str, np.ndarray], dict[str, Stream]]:
+    def blocks(names: list[str], shape: tuple[int, ...] | None = None) -> Iterator[np.ndarray]:
+        done = 0
+        for batch in filter(len, table.batches(names, [])):
+            block = _matrix(batch, names, table, done)
+            _check_width(block, shape or block.shape, names)
+            done += len(block)
+            yield block
+
+    if not (n := table.rows):
+        raise InputError("the table has no rows")
+    streams = {}
+    for role, names in matrices.items():
+        shape = (n, *table.shape_of_row(names))
+        streams[role] = Stream(shape, partial(blocks, names, shape))
+    return table.read(small) if small else {}, streams
+
+
+def _check_width(block: np.ndarray, shape: tuple[int, ...], names: list[str]) -> None:
+    if block.shape[1:] != shape[1:]:
+        raise InputError(f"the lists in column {names[0]!r} differ in length")
+
+
+def _matrix(batch: pa.RecordBatch, names: list[str], table: Columns, done: int) -> np.ndarray:
+    """`done` counts the table's earlier rows."""
+    for name in names:
+        if batch[name].null_count:
+            row = done + 1 + pyarrow.compute.index(batch[name].is_null(), True).as_py()
+            raise InputError(f"column {name!r} is empty in data row {row}")
+    if names[0] in table.vectors:
+        return vectors_of(batch[names[0]], names[0])
+    block = np.array([batch[name].to_numpy(zero_copy_only=False) for name in names]).T
+    if block.dtype.kind not in "fiub":
+        name = next((name for name in names if name in table.words), names[0])
+        raise InputError(f"column {name!r} does not hold numbers: leave it out with --ignore")
     if block.dtype.kind == "f" and not np.isfinite(block).all():
         row, at = np.argwhere(~np.isfinite(block))[0]
-        raise InputError(f"column {columns[at]!r} is {block[row, at]} in data row {done + row + 1}")
+        raise InputError(f"column {names[at]!r} is {block[row, at]} in data row {done + row + 1}")
     return block
-
-
-def typed(values: Any) -> np.ndarray:
-    """Text that only spells whole numbers, as `7` and `7.0` do and `007` does not, becomes them."""
-    values = np.asarray(values)
-    if values.dtype.kind not in "OU" or not all(isinstance(each, str) for each in values[:1]):
-        return values
-    distinct, codes = np.unique(np.strings.strip(values.astype(str)), return_inverse=True)
-    whole = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?|-?\d\.\d{6,}e\+\d\d")  # the last is savetxt's
-    if all(map(whole.fullmatch, distinct)):
-        numbers = [Decimal(each.replace(",", ".")) for each in distinct]
-        if len(set(numbers)) == len(numbers) and all(each == int(each) for each in numbers):
-            return np.array(list(map(int, numbers)))[codes]
-    return distinct[codes]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +21,9 @@ from pmg_dask.importing.ingest import add_run
 from pmg_dask.models import probe
 from pmg_dask.models.heads import match_head
 from pmg_dask.models.taps import OUTPUT, PENULTIMATE, Pooling, Taps
+from pmg_dask.store.classes import distinct_names
 from pmg_dask.store.embeddings import Store
+from pmg_dask.store.numbering import NumberingError
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def extract(
     use_head: bool = True,
     class_names: Sequence[str] | None = None,
     head_classes: Sequence[str] | None = None,
+    trust_predictions: bool = False,
     replace: bool = False,
     progress: bool = True,
     **axes: Any,
@@ -76,6 +78,8 @@ def extract(
         The names of numbered labels. If unset, the dataset's ``classes``.
     head_classes : list of str, optional
         The names of the head's outputs.
+    trust_predictions : bool, default False
+        Take the head's predictions even if another order of its outputs explains them far better.
     replace : bool, default False
         Replace a stored run that has other data, which is otherwise refused.
     progress : bool, default True
@@ -143,12 +147,21 @@ def extract(
     names = {name: i for i, name in enumerate(embedded.classes)}
     numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
     order = [*_by_output(network), PENULTIMATE, OUTPUT]
+    assumed_order = source == "head" and head_classes is None
     runs = []
     for layer, x in embedded.spools.items():
         predictions = numbers[predicted[layer]] if predicted else None
         labels, at, (n, p) = embedded.labels, places[layer], x.shape
         options: Any = {"class_names": list(names), "depth": order.index(layer), "replace": replace}
-        changed = add_run(store, x, labels, predictions, **options | at)
+        # A probe is fitted to these very labels, and a name is better evidence than any count.
+        options["trust_predictions"] = trust_predictions or not assumed_order
+        try:
+            changed = add_run(store, x, labels, predictions, **options | at)
+        except NumberingError as error:
+            raise InputError(
+                f"{error.evidence}. The head's outputs seem to be in another order: name them with "
+                "--head-classes (head_classes=), or pass --trust-predictions"
+            ) from error
         accuracy = None if predictions is None else float(np.mean(predictions == labels))
         runs.append(Extracted(at, (n, p), source, accuracy, changed))
         right = "" if accuracy is None else f", {accuracy:.1%} right"
@@ -208,7 +221,8 @@ class Recorder:
         if every < 1:
             raise InputError(f"every must be 1 or more, not {every}")
         self._given, self._every = (network, loader, store), every
-        self._options: dict[str, Any] = {"progress": False} | options
+        # A network that has hardly been trained may pair the classes in any way.
+        self._options: dict[str, Any] = {"progress": False, "trust_predictions": True} | options
 
     def __call__(self, epoch: int) -> list[Extracted]:
         return [] if epoch % self._every else extract(*self._given, epoch=epoch, **self._options)
@@ -310,9 +324,7 @@ def _named(labels: list[Any], names: Sequence[str] | None) -> tuple[list[str], n
         raise InputError(
             f"labels run from {numbers[0]} to {numbers[-1]}, and there are {len(names)} class names"
         )
-    uses = Counter(names)
-    classes = [f"{name} ({i})" if uses[name] > 1 else str(name) for i, name in enumerate(names)]
-    return classes, numbers[codes]
+    return list(distinct_names(dict(enumerate(map(str, names)))).values()), numbers[codes]
 
 
 def _probe(fit: _Embedded, embedded: _Embedded, device: torch.device) -> dict[str, np.ndarray]:

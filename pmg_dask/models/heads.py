@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
+
+from pmg_dask.store.accuracies import loosely
 
 
 def match_head(
@@ -26,9 +27,9 @@ def match_head(
     outputs = defaultdict(set)
     for i, names in enumerate(head_classes):
         for name in [names, *names.split(",")]:
-            outputs[_plain(name)].add(i)
+            outputs[loosely(name)].add(i)
     exact = {name: {i} for i, name in enumerate(head_classes)}
-    matches = {name: exact.get(name) or outputs[_plain(name)] for name in classes}
+    matches = {name: exact.get(name) or outputs[loosely(name)] for name in classes}
     if not (missing := [name for name in classes if len(matches[name]) != 1]):
         mine = {min(matches[name]): name for name in classes}
         if len(mine) == len(classes):
@@ -37,7 +38,3 @@ def match_head(
     if set(classes) == set(map(str, range(width))):
         return list(map(str, range(width))), "matched by number"
     return None, f"the model's head has no one class named {missing[0]!r}"
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()

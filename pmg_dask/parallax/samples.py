@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmg_dask._base.arrays import as_array
+from pmg_dask._base.console import listed
 from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
 from pmg_dask.importing import runfiles
 from pmg_dask.importing.faults import within
-from pmg_dask.importing.roles import Hints, choose, listed
+from pmg_dask.importing.roles import TABLES, Hints, choose, ending
 from pmg_dask.store.classes import group_rows
 
 
@@ -30,26 +31,31 @@ def read_sample(path: Path, label: str | None, hints: Hints) -> Sample:
 
     def read(path: Path) -> Sample:
         with ExitStack() as stack:
-            arrays, by_role = runfiles.open_arrays(path, hints, stack)
-
-            def load(role: str) -> Any:
-                name = choose(role, arrays, None if by_role else getattr(hints, role))
-                if role == "embeddings" and len(arrays) == 1:
-                    (name,) = arrays
-                return None if name is None else as_array(arrays[name]()[:])
-
-            if (x := load("embeddings")) is None:
-                raise InputError(f"which of {listed(arrays)} is the data? Say with --embeddings")
-            labels, names = load("labels"), load("class_names")
+            x, labels, names = _arrays(path, hints, stack)
             rows = np.arange(len(x)) if labels is None else _members(len(x), labels, names, label)
             return Sample(np.asarray(x[rows]), rows, names)
 
     return within(path, read)
 
 
+def _arrays(path: Path, hints: Hints, stack: ExitStack) -> list[Any]:
+    """The data, and any labels and class names."""
+    roles = "embeddings", "labels", "class_names"
+    if ending(path) in TABLES:
+        part = runfiles.open_table_part(path, hints, stack)
+        return [as_array(part.arrays[role][:]) if role in part.arrays else None for role in roles]
+    arrays = runfiles.open_arrays(path, hints, stack)
+    keys = [choose(role, arrays, getattr(hints, role)) for role in roles]
+    if len(arrays) == 1:
+        (keys[0],) = arrays
+    if keys[0] is None:
+        raise InputError(f"which of {listed(arrays)} is the data? Say with --embeddings")
+    return [None if key is None else as_array(arrays[key]()[:]) for key in keys]
+
+
 def _members(n: int, labels: Any, class_names: Any, label: str | None) -> np.ndarray:
     """A class with a name may be given by its number too."""
-    classes = group_rows(n, labels, class_names=class_names)
+    classes = group_rows(n, labels, class_names=class_names, unlabelled=())
     if label is None:
         if len(classes.names) > 1:
             raise InputError(f"it has {len(classes.names)} classes: choose one with --class")

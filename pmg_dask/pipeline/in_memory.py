@@ -30,6 +30,9 @@ def analyze(
     *,
     class_names: Any = None,
     accuracy: Any = None,
+    prediction_names: Any = None,
+    unlabelled: Any = None,
+    trust_predictions: bool = False,
     measures: Measures = None,
     dataset: str | None = None,
     model: str = "model",
@@ -54,6 +57,14 @@ def analyze(
         The names of the classes 0, 1, and so on.
     accuracy : dict or list, optional
         Each class's held-out accuracy, in place of that of `predictions`.
+    prediction_names : list or dict, optional
+        The class that each number, or column, of `predictions` stands for, if the labels number
+        them otherwise.
+    unlabelled : list, optional
+        The labels that mean "no label", whose rows are left out like those with an empty one. If
+        unset, -100, and -1 unless the data show it to be a class.
+    trust_predictions : bool, default False
+        Take predictions even if another pairing of the classes explains them far better.
     measures : str or list, optional
         Names, and functions of your own from a cloud to a number. Only what they need is
         computed. ``"default"`` stands for the usual ones, which are also taken if this is unset.
@@ -85,7 +96,16 @@ def analyze(
     recipe = Recipe.of(Settings.parse(settings), measures)
     x = as_embeddings(embeddings)
     xp = namespace(x)
-    classes = group_rows(len(x), labels, predictions, class_names, accuracy)
+    classes = group_rows(
+        len(x),
+        labels,
+        predictions,
+        class_names,
+        accuracy,
+        prediction_names=prediction_names,
+        unlabelled=unlabelled,
+        trust_predictions=trust_predictions,
+    )
     axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
     run = Run.of(place(axes), (x[xp.asarray(rows)] for rows in classes.members()), classes)
     order = xp.asarray(classes.rows)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from dataclasses import replace as replace_fields
 from typing import Any
 
 import numpy as np
+import xxhash
 import zarr
 
-from pmg_dask._base.axes import describe, natural_order
+from pmg_dask._base.axes import describe, is_training, natural_order
 from pmg_dask._base.files import Folder, Location
 from pmg_dask._base.spool import Spool
 from pmg_dask.errors import InputError, StoreError
@@ -41,7 +43,14 @@ class Store:
             described = [_described(groups[name]) for name in natural_order(groups)]
         return [run for run in described if run]
 
-    def add(self, run: Run, embeddings: Spool, classes: Classes, replace: bool) -> bool:
+    def add(
+        self,
+        run: Run,
+        embeddings: Spool,
+        classes: Classes,
+        extras: Mapping[str, np.ndarray],
+        replace: bool,
+    ) -> bool:
         """Write a run whose rows are sorted by class, and say whether the store changed.
 
         The arrays go into a group of their own. One last, atomic write of the run's attributes
@@ -60,9 +69,10 @@ class Store:
         same = old is not None and old.digest == run.digest
         if old and run.depth is None:
             run = replace_fields(run, depth=old.depth)
-        if same and self._is_intact(run):
+        run = replace_fields(run, extras=_name_of(extras) or (old.extras if old and same else ""))
+        if old and same and self._is_intact(run):
             if old != run:  # such as a corrected depth
-                _describe(group, run)
+                self._finish(group, old, run, extras)
             return old != run
         if old and not same and not replace:
             raise InputError(
@@ -82,10 +92,22 @@ class Store:
                     name, data=values, chunks=(2**20,), dimension_names=["sample"], overwrite=True
                 )
         arrays.attrs["class_names"] = classes.names
-        _describe(group, run)
-        if old and not same:
-            self.folder.remove(f"{run_path(run.axes)}/{old.digest}")
+        self._finish(group, old, run, extras)
         return True
+
+    def _finish(
+        self, group: Any, old: Run | None, run: Run, extras: Mapping[str, np.ndarray]
+    ) -> None:
+        """Write the extras, make the new arrays the run, and only then remove the old."""
+        for name, values in extras.items():
+            chunks = min(len(values), 2**16), *values.shape[1:]
+            path = f"{run.digest}/{run.extras}/{name}"
+            group.create_array(path, data=values, chunks=chunks, overwrite=True)
+        _describe(group, run)
+        if old and old.digest != run.digest:
+            self.folder.remove(f"{run_path(run.axes)}/{old.digest}")
+        elif old and old.extras and old.extras != run.extras:
+            self.folder.remove(f"{run_path(run.axes)}/{old.digest}/{old.extras}")
 
     def read(self, path: str, classes: Sequence[tuple[int, int, str]]) -> list[np.ndarray]:
         """Classes of one run, each given by first row, size and digest. Neighbours share a read."""
@@ -145,16 +167,35 @@ def _group(attributes: dict[str, Any]) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
+def _name_of(extras: Mapping[str, np.ndarray]) -> str:
+    state = xxhash.xxh3_64()
+    for name, values in extras.items():
+        is_text = values.dtype.kind == "T"
+        state.update(
+            f"{name} {json.dumps(values.tolist()) if is_text else digest(values)}".encode()
+        )
+    return f"extras-{state.hexdigest()}" if extras else ""
+
+
 def _describe(group: Any, run: Run) -> None:
-    """One atomic write. `run` keeps the fields of format 1, and later ones stand beside it."""
+    """One atomic write. `run` keeps the fields that 0.1.0 knew, and later ones stand beside it."""
     fields = asdict(run)
-    group.attrs.put({"accuracy_given": fields.pop("accuracy_given"), "run": fields})
+    beside = {name: fields.pop(name) for name in ("accuracy_given", "extras")}
+    group.attrs.put(beside | {"run": fields})
 
 
 def _described(group: Any) -> Run | None:
-    if "run" not in group.attrs:
+    if "run" not in (attributes := dict(group.attrs)):
         return None
-    return Run(**group.attrs["run"], accuracy_given=group.attrs.get("accuracy_given", False))
+    run = Run(**attributes["run"], extras=attributes.get("extras", ""))
+    if "accuracy_given" in attributes:
+        return replace_fields(run, accuracy_given=attributes["accuracy_given"])
+    # 0.1.0 did not say, and took splits such as "trn" for held out.
+    has_accuracy = any(each is not None for each in run.accuracies)
+    given = has_accuracy and f"{run.digest}/predictions" not in group
+    split = run.axes.get("split", "")
+    given = given or (run.held_out and bool(re.search("(?<![a-z])train", split.lower())))
+    return replace_fields(run, accuracy_given=given, held_out=given or not is_training(split))
 
 
 def _write_embeddings(group: Any, embeddings: Spool) -> None:

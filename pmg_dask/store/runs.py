@@ -37,6 +37,7 @@ class Run:
     held_out: bool  # false for accuracies on a training split
     depth: int | None = None  # puts its layer in order among the model's others
     accuracy_given: bool = False  # as a table, and not counted on these rows
+    extras: str = ""  # names the group with its rows' ids and logits, if it has any
 
     @classmethod
     def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:

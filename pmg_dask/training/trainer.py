@@ -192,6 +192,7 @@ class _Trainer:
             self.training.store,
             class_names=self.blueprint.classes,
             replace=self.training.replace,
+            trust_predictions=True,
             progress=False,
             split=split,
             **self.training.axes,

@@ -217,3 +217,13 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path):
     command = [sys.executable, "-c", PEAK, tmp_path / "store"]
     small, large = map(float, subprocess.check_output(command, text=True).split())
     assert large - small < 120  # MiB, for 350 MiB more of embeddings
+
+
+def test_a_head_in_another_order_is_refused(tmp_path):
+    head, order = nn.Linear(12, 6, bias=False), [2, 0, 5, 1, 3, 4]
+    head.weight.data = torch.eye(12)[order]
+    network = nn.Sequential(nn.Identity(), head)
+    with pytest.raises(pmg.InputError, match="--head-classes"):
+        extract(network, loader(), tmp_path)
+    (run,) = extract(network, loader(), tmp_path, head_classes=list(map(str, order)))
+    assert run.accuracy > 0.6

@@ -114,7 +114,7 @@ def test_nothing_is_unpickled_unasked():
     Path("m.pkl").write_bytes(pickle.dumps(Touch()))
     np.save("objects.npy", np.array([Touch()]))
     assert "--unpickle" in refused("parallax", "circle.npy", "--model", "m.pkl")
-    assert "numbers" in refused("parallax", "objects.npy", "--model", "models.py:ring")
+    assert "unsafe" in refused("parallax", "objects.npy", "--model", "models.py:ring")
     assert not Path("unpickled").exists()
 
 

@@ -170,8 +170,9 @@ def test_a_damaged_chunk_gives_no_number_and_importing_mends_it(sweep, store, da
 
 def test_a_damaged_record_is_computed_again(sweep, tmp_path):
     expected = sweep()
-    pack = next((tmp_path / "r" / "cells").iterdir())
-    pack.write_bytes(pack.read_bytes()[:-9])
+    screened, *_, measured = sorted((tmp_path / "r" / "cells").iterdir())
+    for pack in screened, measured:
+        pack.write_bytes(pack.read_bytes()[:-9])
     (tmp_path / "r" / ".zmetadata").unlink()
     assert (pmg.open_results(tmp_path / "r").status == "pending").any()
     assert_same(sweep(), expected)

@@ -117,7 +117,7 @@ def test_a_pattern_names_the_axes(tmp_path):
     common = "import", *files, "--store", tmp_path / "t"
     assert "does not fit the pattern" in refused(*common, "--pattern", "{model}-{seed}.npz")
     assert "did you mean 'model'" in refused(*common, "--pattern", "{modle}.npz")
-    assert "would both be the run" in refused(*common, "--model", "m")
+    assert "would both be the run" in refused(*common, "--model", "m", "--split", "a")
     assert not (tmp_path / "t").exists()
 
 
@@ -135,7 +135,7 @@ def with_value(value):
         ({"embeddings": np.empty((0, 4)), "labels": []}, "(0, 4)"),
         ({"labels": np.arange(299)}, "300 rows of embeddings but 299 labels"),
         ({"predictions": np.arange(3)}, "300 rows of embeddings but 3 predictions"),
-        ({"labels": np.r_[np.ones(299), np.nan]}, "labels hold nan in row 299"),
+        ({"labels": np.r_[np.ones(299), 0.5]}, "labels hold 0.5 in row 299"),
         ({"labels": np.array(["a"] * 300, object)}, "Python objects"),
         ({"labels": np.array(["a", "b"] * 150)}, "no prediction names a class"),
         ({"class_names": ["a", "b"]}, "class_names runs from 0 to 1"),

@@ -1,0 +1,135 @@
+"""`pmg import`: files into a store, with a receipt for each run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from dataclasses import replace as replace_fields
+from typing import Any
+
+import numpy as np
+
+from pmg_dask._base.arrays import cpu_count
+from pmg_dask._base.axes import describe
+from pmg_dask._base.console import counted, listed
+from pmg_dask._base.validation import split_names
+from pmg_dask.errors import InputError
+from pmg_dask.importing.assembly import assemble
+from pmg_dask.importing.faults import explaining
+from pmg_dask.importing.ingest import Prepared, prepare
+from pmg_dask.importing.parts import Part
+from pmg_dask.importing.placing import RunFiles
+from pmg_dask.importing.roles import NAMES, Hints, is_index
+from pmg_dask.store.embeddings import Store
+
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where runs go, and how."""
+
+    store: Store
+    replace: bool = False
+    dry_run: bool = False
+    layer_order: str | None = None
+
+
+def import_files(runs: Sequence[RunFiles], to: Destination, hints: Hints) -> Iterator[list[str]]:
+    """Import several at a time, and yield the receipts of each in turn."""
+    hints = replace_fields(hints, scratch=to.store.folder.scratch())
+
+    def import_run(run: RunFiles) -> list[str]:
+        name = run.name if len(run.files) == 1 else f"{run.name} ({len(run.files):,} shards)"
+        try:
+            with ExitStack() as stack, explaining():
+                parts = list(assemble(run, hints, stack))
+                return [f"{name}: {_import_part(*each, to, hints)}" for each in parts]
+        except InputError as error:
+            raise InputError(f"{run.name}: {error}") from error
+
+    with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
+        yield from pool.map(import_run, runs)  # an error cancels the files not yet begun
+
+
+def _import_part(part: Part, keep: np.ndarray, to: Destination, hints: Hints) -> str:
+    arrays = {role: array for role, array in part.arrays.items() if role != "split"}
+    if hints.shift_predictions:
+        arrays["prediction_names"] = _shifted(arrays.get("predictions"), hints.shift_predictions)
+    ids = next((name for name in part.ids if not is_index(name)), None)
+    prepared = prepare(
+        part.axes,
+        hints.scratch,
+        **arrays,
+        ids=part.ids.get(ids or ""),
+        depth=_depth(to.layer_order, part.axes),
+        unlabelled=hints.unlabelled,
+        trust_predictions=hints.trust_predictions,
+        keep=keep,
+    )
+    classes, rows = len(prepared.run.sizes), sum(prepared.run.sizes)
+    if rows >= 10 and classes > 0.8 * rows:
+        raise InputError(
+            f"{part.sources['labels']} gives {classes:,} classes for {rows:,} rows, such as "
+            f"{prepared.run.labels[0]!r}, so it is no labels: name those with --labels"
+        )
+    if to.dry_run:
+        outcome = "would be"
+    else:
+        outcome = "imported as" if to.store.add(*prepared[:4], to.replace) else "already stored as"
+    sources = {
+        role: part.sources[role] for role in [*NAMES, "prediction_names"] if role in part.sources
+    }
+    if "top_logits" not in prepared.extras:
+        sources.pop("logits", None)
+    sources |= {"ids": repr(ids)} if ids else {}
+    return "\n    ".join(
+        [f"{outcome} {describe(part.axes)}", *_receipt(prepared, sources, part.unused)]
+    )
+
+
+def _shifted(predictions: Any, shift: int) -> dict[int, int]:
+    """For each number that a prediction may be, the label that it stands for."""
+    if predictions is None:
+        raise InputError("--shift-predictions was given, and there are no predictions")
+    shape: Any = getattr(predictions, "shape", None) or np.shape(predictions)
+    if len(shape) == 2 and min(shape) > 1:
+        return {column: column + shift for column in range(shape[1])}
+    numbers = [x for x in map(str, np.unique(predictions)) if x.removesuffix(".0").isdecimal()]
+    if not numbers:
+        raise InputError("--shift-predictions is for predictions that are numbers")
+    return {int(float(number)): int(float(number)) + shift for number in numbers}
+
+
+def _depth(layer_order: str | None, axes: Mapping[str, str]) -> int | None:
+    """A run's place in an order such as "stem,block1,head"."""
+    if not layer_order:
+        return None
+    layers = split_names(layer_order)
+    if len(set(layers)) < len(layers):
+        raise InputError("--layer-order names a layer twice")
+    if "layer" not in axes:
+        raise InputError("--layer-order needs its layer: give --layer, or {layer} in --pattern")
+    if axes["layer"] not in layers:
+        raise InputError(f"--layer-order lacks the layer {axes['layer']!r}")
+    return layers.index(axes["layer"])
+
+
+def _receipt(prepared: Prepared, sources: Mapping[str, str], unused: Sequence[str]) -> list[str]:
+    run = prepared.run
+    sizes = " to ".join(f"{size:,}" for size in sorted({min(run.sizes), max(run.sizes)}))
+    accuracy = "no accuracy"
+    if known := [each for each in run.accuracies if each is not None]:
+        kind = "held out" if run.held_out else "on training data, so not used"
+        accuracy = f"mean accuracy {sum(known) / len(known):.1%} ({kind})"
+    lines = [
+        f"{sum(run.sizes):,} rows × {run.width:,} features; {accuracy}",
+        f"classes: {len(run.sizes):,}, of {sizes} rows each: {listed(run.labels)}",
+        "; ".join(f"{role.replace('_', ' ')}: {source}" for role, source in sources.items()),
+    ]
+    left_out = {"unlabelled row": prepared.classes.unlabelled, "repeated row": prepared.repeats}
+    if counts := [counted(count, what) for what, count in left_out.items() if count]:
+        lines.append(f"left out: {' and '.join(counts)}")
+    return [*lines, f"not used: {listed(unused)}"] if unused else lines
