@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import zarr
 
-from benchmarks.common import PMG, process, show
+import pmg_dask as pmg
+from benchmarks.common import PMG, process, show, timed
 
 WIDTH, CLASSES, SHARDS = 512, 1000, 100
 
@@ -34,16 +35,22 @@ def load(file):
     return np.load(file)["embeddings"] if file.suffix == ".npz" else np.load(file)
 
 
-def read_and_write(files, target):
-    """The seconds of each, with the rows unsorted and unchecked, in the store's kind of chunks."""
+def baselines(files, labels, target):
+    """Seconds to read the files, to write their rows as they come, and to make a store of them."""
     start = time.perf_counter()
     arrays = [load(file) for file in files]
-    reading = time.perf_counter() - start
+    times = {"read": time.perf_counter() - start}
     x = np.concatenate(arrays)
-    start = time.perf_counter()
-    chunks = (2**19 // WIDTH, WIDTH)
-    zarr.create_array(target, shape=x.shape, dtype="f4", chunks=chunks, compressors=None)[:] = x
-    return reading, time.perf_counter() - start
+    writers = {
+        "plain Zarr": lambda: zarr.create_array(
+            target, data=x, chunks=(2**19 // WIDTH, WIDTH), compressors=None
+        ),
+        "add_run": lambda: pmg.add_run(target, x, labels),
+    }
+    for name, write in writers.items():
+        times[name], _ = timed(write, patience=0)
+        shutil.rmtree(target)
+    return times
 
 
 def shards(quick):
@@ -53,14 +60,14 @@ def shards(quick):
             folder, rng = Path(name, "run"), np.random.default_rng(0)
             folder.mkdir()
             files = [folder / f"embeddings_{i}.{ending}" for i in range(SHARDS)]
-            for file in files:
-                n = rows // SHARDS
-                save(file, rng.random((n, WIDTH), "f4"), rng.integers(0, CLASSES, n))
-            reading, writing = read_and_write(files, Path(name, "plain"))
-            shutil.rmtree(Path(name, "plain"))
+            labels = rng.integers(0, CLASSES, rows)
+            for file, own in zip(files, np.split(labels, SHARDS), strict=True):
+                save(file, rng.random((len(own), WIDTH), "f4"), own)
+            times = baselines(files, labels, Path(name, "baseline"))
             seconds, peak, _ = process([*PMG, "import", folder, "--store", Path(name, "store")])
-        times = {"read s": reading, "write s": writing, "pmg import s": seconds}
-        table.append(
-            {"form": ending, **times, "ratio": seconds / (reading + writing), "peak MB": peak}
-        )
-    show(f"{rows:,} × {WIDTH} float32 in {SHARDS} shards, {CLASSES:,} shuffled classes", table)
+        ratios = {
+            f"× (read + {name})": seconds / (times["read"] + times[name])
+            for name in ("add_run", "plain Zarr")
+        }
+        table.append({"form": ending, **times, "pmg import": seconds, **ratios, "peak MB": peak})
+    show(f"Seconds for {rows:,} × {WIDTH} float32 in {SHARDS} shards, classes shuffled", table)
