@@ -45,7 +45,7 @@ class Reading(Group):
     ] = None
     class_names: Annotated[Text, option("The key or file that names the classes' numbers.")] = None
     accuracy: Annotated[Text, option("The key or table of held-out accuracy by class.")] = None
-    ignore: Annotated[list[str] | None, option("A column that is no feature. Repeatable.")] = None
+    ignore: Annotated[list[str] | None, option("A column or key to leave out. Repeatable.")] = None
     transpose: Annotated[bool, option("Columns are samples.", "--transpose")] = False
     pool: Annotated[PoolingRule | None, option("How feature maps or tokens become vectors.")] = None
     encoding: Annotated[Text, option("The encoding of text files. By default, UTF-8.")] = None

@@ -21,7 +21,7 @@ from pmg_dask.importing.extras import as_ids
 from pmg_dask.importing.faults import explaining, within
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
-from pmg_dask.importing.roles import TABLES, Hints, ending, stem
+from pmg_dask.importing.roles import TABLES, Hints, ending, split_in, stem
 from pmg_dask.importing.runfiles import (
     FILE_OPTIONS,
     attach_beside,
@@ -79,7 +79,7 @@ def _by_split(part: Part, stated: Mapping[str, str]) -> Iterator[tuple[Part, np.
     if "split" not in part.arrays:
         yield part, np.ones(part.rows, bool)
         return
-    splits = as_ids(part.arrays["split"]).ravel()
+    splits = _split_of_each_row(part)
     if len(splits) not in (1, part.rows):
         raise InputError(f"there are {part.rows} rows of embeddings but {len(splits)} splits")
     names = list(map(str, dict.fromkeys(splits.tolist())))
@@ -98,6 +98,17 @@ def _by_split(part: Part, stated: Mapping[str, str]) -> Iterator[tuple[Part, np.
         named = {"split": name} if len(names) > 1 or is_training(name) else {}
         rows = splits == name if len(names) > 1 else np.ones(part.rows, bool)
         yield replace(part, axes=place(part.axes | named | dict(stated))), rows
+
+
+def _split_of_each_row(part: Part) -> np.ndarray:
+    """As names, even where the file has a flag such as `is_train`."""
+    splits = as_ids(part.arrays["split"]).ravel()
+    flagged = split_in(part.sources["split"].split("'")[1])
+    flags = [str(value).lower() for value in splits.tolist()] if flagged else []
+    if not flags or not set(flags) <= {"0", "1", "false", "true"}:
+        return splits
+    other = "held-out" if is_training(flagged) else "train"
+    return np.where(np.isin(flags, ["1", "true"]), flagged, other)
 
 
 def _from_shards(run: RunFiles, beside: Sequence[Path], hints: Hints) -> list[Part]:

@@ -20,7 +20,7 @@ import pyarrow.parquet
 
 from pmg_dask.errors import InputError
 from pmg_dask.importing import delimited
-from pmg_dask.importing.roles import TEXT, Hints, ending, plain
+from pmg_dask.importing.roles import TEXT, Hints, choose, ending, is_split, plain
 
 _BATCH_ROWS = 4096
 _BRACKETED = re.compile(r"\s*(\w+\()?[\[({][\[\s]*[-+]?\.?\d.*[\])}]\s*", re.DOTALL)
@@ -33,12 +33,22 @@ class Columns:
     names: list[str]
     words: list[str]
     vectors: list[str]
+    splits: list[str]  # those of the words that begin with a split's name, such as "train"
     # Takes the columns that must be numbers, and any others.
     batches: Callable[[Collection[str], Collection[str]], Iterator[pa.RecordBatch]]
     # For a table whose columns can be read apart: its number of rows, and its first row.
     rows: int | None = None
     first_row: pa.RecordBatch | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)  # by column
+
+    def split_among(self, names: Collection[str]) -> str | None:
+        """The column that says which rows were trained on, by its name or else by its values."""
+        if named := choose("split", names, None):
+            return named
+        for name in self.splits:  # CIFAR-100 has a class called train, so every value must fit
+            if name in names and all(map(is_split, set(self.read([name])[name].tolist()) - {""})):
+                return name
+        return None
 
     def shape_of_row(self, names: list[str]) -> tuple[int, ...]:
         """Of the matrix that these columns make."""
@@ -79,9 +89,9 @@ def _text_table(file: Path, hints: Hints, column: str | None) -> Columns:
     samples = dict(zip(layout.names, zip(*layout.sample, strict=True), strict=False))
     vectors = [name for name, cells in samples.items() if _are_vectors(cells)]
     words = [name for name, cells in samples.items() if name not in vectors and _are_words(cells)]
-    return Columns(
-        layout.names, words, vectors, partial(delimited.batches, file, layout, hints=hints)
-    )
+    splits = [name for name in words if is_split(samples[name][0])]
+    batches = partial(delimited.batches, file, layout, hints=hints)
+    return Columns(layout.names, words, vectors, splits, batches)
 
 
 def _are_words(cells: Iterable[str]) -> bool:
@@ -110,8 +120,10 @@ def _typed_table(
     kinds = {each.name: each.type for each in schema}
     vectors = [name for name, kind in kinds.items() if _is_list_of_numbers(kind)]
     words = [name for name, kind in kinds.items() if name not in vectors and not _is_number(kind)]
-    if first_row is not None:  # a table that was a CSV once has its vectors as text
-        vectors += [name for name in words if _are_vectors(first_row[name].to_pylist())]
+    firsts = {name: first_row[name][0].as_py() for name in words} if first_row else {}
+    # A table that was a CSV once has its vectors as text.
+    vectors += [name for name, value in firsts.items() if _are_vectors([value])]
+    splits = [name for name, value in firsts.items() if is_split(value)]
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
     class_names = {
         name: feature["names"]
@@ -121,7 +133,7 @@ def _typed_table(
     # A pandas index that has a name is no feature either.
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     words = [name for name in kinds if name not in vectors and (name in words or name in index)]
-    return Columns(list(kinds), words, vectors, batches, rows, first_row, class_names)
+    return Columns(list(kinds), words, vectors, splits, batches, rows, first_row, class_names)
 
 
 def _is_number(kind: pa.DataType) -> bool:

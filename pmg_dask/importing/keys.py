@@ -29,6 +29,7 @@ from pmg_dask.importing.roles import (
 
 def read_keys(arrays: Arrays, hints: Hints) -> list[Part]:
     """A part for each split that has keys of its own, and for each place on any named axes."""
+    arrays = {name: load for name, load in arrays.items() if not hints.ignores(name)}
     named = candidates("embeddings", arrays)
     if len(named) > 1:  # an axis called "feature" may have its coordinates under that name
         axes = {axis for name in named for axis in axis_names(arrays[name]())}

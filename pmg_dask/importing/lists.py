@@ -49,7 +49,7 @@ def read_list(
         elif names_classes:
             part.fill(role, _names(table, column, file), file.name)
         else:
-            _read_column(part, table, column, role, file)
+            _read_column(part, table, column, role, file, hints)
     return part
 
 
@@ -77,7 +77,9 @@ def _lines(file: Path, role: str, hints: Hints, rows: int) -> Any:
     return typed(lines)
 
 
-def _read_column(part: Part, table: Columns, column: str | None, role: str, file: Path) -> None:
+def _read_column(
+    part: Part, table: Columns, column: str | None, role: str, file: Path, hints: Hints
+) -> None:
     """A value for each row, and the ids by which to find its row."""
     ids = [name for name in table.names if is_identifier(name) and name != column]
     others = [name for name in table.names if name not in ids]
@@ -86,12 +88,16 @@ def _read_column(part: Part, table: Columns, column: str | None, role: str, file
         name = others[0]
     if name is None:
         raise _which(table, file, role)
+    split = table.split_among([n for n in others if n != name and not hints.ignores(n)])
+    small = [*ids, split] if split else ids
     if name in table.vectors:
         values = np.concatenate([vectors_of(x[name], name) for x in table.batches([], [name])])
-        columns = table.read(ids) | {name: values} if ids else {name: values}
+        columns = table.read(small) | {name: values} if small else {name: values}
     else:
-        columns = table.read([name, *ids])
+        columns = table.read([name, *small])
     part.fill(role, columns.pop(name), f"column {name!r} of {file.name}")
+    if split:
+        part.fill("split", columns.pop(split), f"column {split!r} of {file.name}")
     part.ids = columns
     if role == "labels" and name in table.class_names:
         part.fill("class_names", table.class_names[name], f"the metadata of {file.name}")

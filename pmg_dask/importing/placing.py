@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
-from pmg_dask._base.axes import describe, is_training, natural_order, place
+from pmg_dask._base.axes import AXES, describe, is_training, natural_order, place
 from pmg_dask._base.console import listed
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import role_by_name, role_for
@@ -28,6 +29,7 @@ _SHARD = re.compile(
     re.IGNORECASE,
 )
 _IN_FOLDER = re.compile(r"[-_.]?(?P<n>\d+)$")
+_Axes: TypeAlias = tuple[tuple[str, str], ...]
 
 
 @dataclass
@@ -84,23 +86,24 @@ def _entries(file: Path, shard: tuple[str, str] | None, stated: dict[str, str]) 
     """The run that a file is or is a shard of, or those that a folder of shards holds."""
     number = stated.pop("shard", "")
     own = file.resolve().name.removesuffix(".zarr") if file.is_dir() else stem(file)
-    # The pattern may have taken the number for an axis, as in 'emb_part{seed}.npz'.
-    if shard and (number or shard[1] not in stated.values()):
+    if shard:
         own, number = shard[0], number or shard[1]
     if not (inside := _shards_in(file)):
-        return [RunFiles(str(file), own, _axes(file, own, "", stated), stated, {file: number})]
+        return [RunFiles(str(file), own, _axes(file, own, stated), stated, {file: number})]
     entries = [
-        RunFiles(str(file), name, _axes(file, own, split, stated), stated, files)
-        for (name, split), files in inside.items()
-        if len(inside) == 1 or stated.get("split", split) == split
+        RunFiles(
+            str(file), name, place(_axes(file, own, stated) | dict(axes) | stated), stated, files
+        )
+        for (name, axes), files in inside.items()
+        if len(inside) == 1 or all(stated.get(axis, value) == value for axis, value in axes)
     ]
     if not entries:
-        raise InputError(f"{file}: it has no split {stated['split']!r}")
+        raise InputError(f"{file}: none of its runs is {describe(stated)}")
     return entries
 
 
-def _axes(file: Path, name: str, split: str, stated: dict[str, str]) -> dict[str, str]:
-    """What the user states, and else what the names say. `split` is one found inside a folder."""
+def _axes(file: Path, name: str, stated: dict[str, str]) -> dict[str, str]:
+    """What the user states, and else what the names say."""
     model, in_name = split_in_file_name(name)
     parent = file.absolute().parent.name
     named = in_name or (parent if parent.lower() in ("train", "training") else "")
@@ -108,7 +111,7 @@ def _axes(file: Path, name: str, split: str, stated: dict[str, str]) -> dict[str
         named = ""  # the file's name then matters only where it warns of training data
     if not model or stated.get("split", in_name) != in_name:
         model = name
-    return place({"model": model, "split": split or named} | stated)
+    return place({"model": model, "split": named} | stated)
 
 
 def _shards_among(files: Sequence[Path]) -> dict[Path, tuple[str, str]]:
@@ -131,8 +134,8 @@ def _shards_among(files: Sequence[Path]) -> dict[Path, tuple[str, str]]:
     return shards
 
 
-def _shards_in(folder: Path) -> dict[tuple[str, str], dict[Path, str]]:
-    """A folder's sets of shards, by their name and split. It has none if it is itself a run."""
+def _shards_in(folder: Path) -> dict[tuple[str, _Axes], dict[Path, str]]:
+    """A folder's sets of shards, by their name and axes. It has none if it is itself a run."""
     if not folder.is_dir() or is_zarr(folder):
         return {}
     visible = [
@@ -147,7 +150,7 @@ def _shards_in(folder: Path) -> dict[tuple[str, str], dict[Path, str]]:
     texts = [file for file in visible if file.parent == folder and ending(file) in TABLES]
     files = arrays or tables or texts
     files = [file for file in files if not role_by_name(file)]
-    sets: dict[tuple[str, str], dict[Path, str]] = {}
+    sets: dict[tuple[str, _Axes], dict[Path, str]] = {}
     for file in files:
         match = _SHARD.search(stem(file)) or _IN_FOLDER.search(stem(file))
         name = stem(file)[: match.start()] if match else stem(file)
@@ -156,12 +159,22 @@ def _shards_in(folder: Path) -> dict[tuple[str, str], dict[Path, str]]:
             match and (match.re is _SHARD or without_role("embeddings", name))
         ):
             return {}
-        splits = [
-            split_in_file_name(each)[1] for each in (name, *file.relative_to(folder).parts[:-1])
-        ]
         number = (match.groupdict().get("i") or match["n"]) if match else ""
-        sets.setdefault((name, next(filter(None, splits), "")), {})[file] = number
+        axes = _axes_within([*file.relative_to(folder).parts[:-1], name])
+        sets.setdefault((name, axes), {})[file] = number
     return sets
+
+
+def _axes_within(names: Sequence[str]) -> _Axes:
+    """What a shard's folders and name say: a split, or a partition such as `seed=1`."""
+    axes = {}
+    for name in names:
+        axis, _, value = name.partition("=")
+        if value and axis in AXES:
+            axes[axis] = value
+        elif split := split_in_file_name(name)[1]:
+            axes["split"] = split
+    return tuple(axes.items())
 
 
 def _order_shards(run: RunFiles) -> None:
@@ -171,6 +184,8 @@ def _order_shards(run: RunFiles) -> None:
     numbers = {int(number) for number in run.files.values() if number.isdecimal()}
     if len(numbers) < len(run.files):
         return
+    if len(run.files) == 1 and any(n in x for n in run.files.values() for x in run.stated.values()):
+        return  # the pattern took the number for an axis, as in 'fold{seed}-of-5.npz'
     first = min(1, *numbers)
     if (match := _SHARD.search(stem(next(iter(run.files))))) and match["of"]:
         expected = range(first, first + min(int(match["of"]), 10**6))

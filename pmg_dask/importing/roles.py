@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,9 @@ class Hints:
     order_features: bool = True  # by their numbers, and not as the table has them
     scratch: str | None = None  # a folder with room for temporary files
 
+    def ignores(self, name: str) -> bool:
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.ignore)
+
 
 # For each role, the names that say it plainly, and then those that only suggest it.
 NAMES = {
@@ -59,7 +63,11 @@ NAMES = {
         "logits?|probs?|probabilities|scores",
     ),
     "logits": ("logits?", "probs?|probabilities|scores"),
-    "split": ("splits?|subset|partition",),
+    "split": (
+        "splits?|subset|partition",
+        "is_train(ing)?|train_mask",
+        "is_(test|val|valid)|(test|val)_mask",
+    ),
     "class_names": ("(class|label|target)_?names", "classes"),
     "accuracy": ("(per_?)?class_?acc(uracy|uracies)?|accuracies|recalls?", "accuracy|acc"),
 }
@@ -91,6 +99,8 @@ def candidates(role: str, names: Iterable[str]) -> list[str]:
 
 def split_in(key: str) -> str:
     """The split that a key names, as `train_x` and `test/features` do, or nothing."""
+    # Also trainX, Xtr and trainset.
+    key = re.sub(r"(?<=[a-z])(?=[A-Z])|^[XxYy](?=tr(ain)?$)|train(?=set|data)", r"\g<0>_", key)
     words = [word for part in key.split("/") for word in plain(part).split("_")]
     return next((word for word in words if re.fullmatch(_SPLIT, word)), "")
 
@@ -104,7 +114,13 @@ def split_in_file_name(name: str) -> tuple[str, str]:
     if first:
         return first[2], first[1].lower()
     within = re.search(r"(?i)[-_.](train|test)(?=[-_.])", name)
-    return (name.replace(within[0], "", 1), within[1].lower()) if within else (name, "")
+    if within:
+        return name.replace(within[0], "", 1), within[1].lower()
+    return name, "train" if split_in(name) == "train" else ""
+
+
+def is_split(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(_SPLIT, value.strip().lower()))
 
 
 def choose(role: str, names: Iterable[str], asked: str | None) -> str | None:

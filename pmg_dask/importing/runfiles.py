@@ -124,14 +124,17 @@ def _attach(
 ) -> None:
     def read(file: Path) -> None:
         other = _read_role(file, column, role, hints, axes, part.rows, stack)
-        values, source = other.arrays[role], other.sources[role]
+        rows, how = None, ""
         if role in ("labels", "predictions"):
             if matched := join(part.ids, other.ids):
-                values = np.asarray(as_array(values[:]))[matched[0]]
-                source += f", matched by {matched[1]!r}"
+                rows, how = matched[0], f", matched by {matched[1]!r}"
             else:
+                how = ", by order"
                 part.ids = {k: v for k, v in other.ids.items() if len(v) == part.rows} | part.ids
-        part.fill(role, _loaded(role, values), source)
+        for each in {role} | ({"split"} & other.arrays.keys()) - part.arrays.keys():
+            values = other.arrays[each]
+            values = values if rows is None else np.asarray(as_array(values[:]))[rows]
+            part.fill(each, _loaded(each, values), other.sources[each] + how)
         if "class_names" in other.arrays and "class_names" not in part.arrays:
             part.fill("class_names", other.arrays["class_names"], other.sources["class_names"])
 

@@ -20,6 +20,7 @@ from pmg_dask.importing.parts import Part
 from pmg_dask.importing.roles import Hints, candidates, choose, is_identifier, named_file, plain
 
 _UNNUMBERED = "?"
+_OF_A_RUN = "model", "seed", "layer", "epoch"
 
 
 def read_table(table: Columns, hints: Hints) -> Part:
@@ -28,9 +29,17 @@ def read_table(table: Columns, hints: Hints) -> Part:
     used = {*single.values(), *(name for each in matrices.values() for name in each)}
     ids = [n for n in _kept(table, hints) if is_identifier(n) and n not in {*used, *table.vectors}]
     part = Part(unused=[name for name in table.names if name not in {*used, *ids}])
-    small = [*single.values(), *ids]
+    axes = [n for n in _kept(table, hints) if plain(n) in _OF_A_RUN and n in part.unused]
+    axes = [name for name in axes if name not in table.vectors]
+    small = [*single.values(), *ids, *axes]
     read = _read_in_one_pass if table.rows is None else _read_in_two_passes
     columns, arrays = read(table, small, matrices, hints)
+    for name in axes:
+        if len(values := np.unique(columns[name])) > 1:
+            raise InputError(
+                f"column {name!r} holds {listed(values.tolist())}, so these seem to be several "
+                f"runs: save each by itself, or pool them with --ignore {name}"
+            )
     for role, name in single.items():
         part.fill(role, columns[name], f"column {name!r}")
     for role, names in matrices.items():
@@ -48,9 +57,9 @@ def read_table(table: Columns, hints: Hints) -> Part:
 
 def _kept(table: Columns, hints: Hints) -> list[str]:
     for name in hints.ignore:
-        if not fnmatch.filter(table.names, name):
+        if not fnmatch.filter(table.names, name) and not named_file(hints.labels):
             raise InputError(f"--ignore {name} is not among the columns {listed(table.names)}")
-    return [n for n in table.names if not any(fnmatch.fnmatchcase(n, x) for x in hints.ignore)]
+    return [name for name in table.names if not hints.ignores(name)]
 
 
 def _assign(table: Columns, hints: Hints) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -60,7 +69,10 @@ def _assign(table: Columns, hints: Hints) -> tuple[dict[str, str], dict[str, lis
     for role in "labels", "predictions", "logits", "split":
         asked = getattr(hints, role, None)
         asked = None if asked not in rest and named_file(asked) else asked
-        column = choose(role, table.vectors if role == "logits" else rest, asked)
+        if role == "split":
+            column = table.split_among(rest)
+        else:
+            column = choose(role, table.vectors if role == "logits" else rest, asked)
         scalars = {plain(name) for name in rest if name not in table.vectors}
         if not hints.labels and column and plain(column) == "y" and "x" in scalars:
             raise InputError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pmg_dask.store.accuracies import loosely
+from pmg_dask.store.spelling import loosely
 
 
 def match_head(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from pmg_dask._base.arrays import as_array, to_host
 from pmg_dask._base.console import listed
 from pmg_dask.errors import InputError
+from pmg_dask.store.spelling import loosely
 
 
 def match_accuracies(
@@ -49,11 +49,6 @@ def match_accuracies(
     if np.nanmax(values) > 1:
         values /= 100
     return [None if math.isnan(value) else value for value in values.tolist()]
-
-
-def loosely(name: str) -> str:
-    """A class's name, whatever its letter case and whatever stands between its words."""
-    return re.sub(r"(?<=\S)[\s_-]+", " ", name).strip().casefold()
 
 
 def _keys_by_name(names: Sequence[str], table: Mapping[str, float]) -> dict[str, str]:

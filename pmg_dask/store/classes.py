@@ -16,6 +16,7 @@ from pmg_dask._base.validation import split_names
 from pmg_dask.errors import InputError
 from pmg_dask.store.accuracies import match_accuracies
 from pmg_dask.store.numbering import check_numbering
+from pmg_dask.store.spelling import refuse_strays
 
 _NO_LABEL = ""
 
@@ -108,8 +109,10 @@ def group_rows(
         _check_columns(tuple(predictions.shape), n, names, outputs)
         names += _only_predicted(predicted, rows, names)
         positions = predicted.positions(names, rows)
-        if not trust_predictions:
-            check_numbering(codes, positions, names)
+    if not outputs:
+        refuse_strays(names, np.bincount(codes, minlength=len(names)).tolist())
+    if positions is not None and not trust_predictions:
+        check_numbering(codes, positions, names)
     left_out = int((keep & ~labelled).sum())
     return Classes(
         names, np.bincount(codes).tolist(), rows, positions, accuracies, left_out, outputs
@@ -256,6 +259,9 @@ def _strongest(what: str, scores: np.ndarray, start: int) -> np.ndarray:
         raise InputError(
             f"{what} must be a flat list, or a table of numbers with a column per class"
         )
+    ranks = np.arange(scores.shape[1])
+    if scores.dtype.kind in "iu" and len(ranks) > 2 and (np.sort(scores, axis=1) == ranks).all():
+        raise InputError(f"{what} rank the classes: give the first choice alone, or the logits")
     best = scores.argmax(axis=1)
     top = scores[np.arange(len(scores)), best]
     if np.isnan(top).any():

@@ -59,6 +59,11 @@ def test_classes_in_another_order():
     assert runs()[0].accuracies != ACCURACY
 
 
+def test_a_ranking_is_no_logits():
+    with pytest.raises(pmg.InputError, match="rank the classes"):
+        pmg.add_run("s", X, LABELS, np.argsort(-LOGITS))
+
+
 def test_two_classes_that_changed_places():
     swapped = np.array([1, 0, 2, 3, 4, 5, 6, 7])[PREDICTIONS]
     with pytest.raises(pmg.InputError, match="'0' as '1', '1' as '0'"):
@@ -131,6 +136,8 @@ def test_minus_one_stays_where_it_is_a_class():
     [
         ("resnet_train.npz", "", []),
         ("train_resnet.npz", "", ["--model", "m"]),
+        ("ResNetTrain.npz", "", []),
+        ("vit_trainset.npz", "", []),
         ("train/resnet.npz", "", []),
         ("m.npz", "train_", []),
         ("m.npz", "train_", ["--embeddings", "train_features"]),
@@ -145,18 +152,31 @@ def test_training_data_is_never_held_out(name, prefix, options):
     assert not runs()[0].held_out
 
 
-@pytest.mark.parametrize("form", ["m.csv", "m.npz"])
+@pytest.mark.parametrize("form", ["split", "phase", "is_test", "keys", "file of labels"])
 def test_a_file_with_two_splits_gives_two_runs(form):
     masks = {"train": np.arange(len(X)) % 2 == 0, "test": np.arange(len(X)) % 2 == 1}
-    if form == "m.csv":
-        split = np.where(masks["train"], "train", "test")
-        table(label=LABELS, pred=PREDICTIONS, split=split).to_csv(form)
+    split = masks["test"] if form == "is_test" else np.where(masks["train"], "train", "test")
+    if form == "keys":
+        np.savez("m.npz", **{f"{s}_{key}": x[masks[s]] for s in masks for key, x in RUN.items()})
+        receipt("m.npz")
+    elif form == "file of labels":
+        table(id=IDS, pred=PREDICTIONS).to_csv("m.csv")
+        pd.DataFrame({"id": IDS, "label": LABELS, "split": split})[::-1].to_csv("meta.csv")
+        receipt("m.csv", "--labels", "meta.csv")
     else:
-        np.savez(form, **{f"{s}_{key}": x[masks[s]] for s in masks for key, x in RUN.items()})
-    receipt(form)
+        table(label=LABELS, pred=PREDICTIONS, **{form: split}).to_csv("m.csv")
+        receipt("m.csv")
     assert {run.axes["split"]: run.held_out for run in runs()} == {"train": False, "test": True}
     for split, rows in masks.items():
         assert_is_the_run(rows, split=split)
+
+
+def test_a_class_called_train_is_no_split_and_a_split_can_be_ignored():
+    table(label=LABELS, kind=np.where(LABELS[0] == LABELS, "train", "bus")).to_csv("a.csv")
+    np.savez("b.npz", **RUN, split=LABELS % 2)
+    receipt("a.csv")
+    receipt("b.npz", "--ignore", "split")
+    assert [run.sizes for run in runs()] == [[40] * 8] * 2
 
 
 @pytest.mark.parametrize(
@@ -166,12 +186,28 @@ def test_a_file_with_two_splits_gives_two_runs(form):
         ({"label": LABELS, "f12": np.arange(len(X))}, "'f12' numbers the rows"),
         ({"label": LABELS, "clip": list(map(str, X.tolist()))}, "could each be the embeddings"),
         ({"label": LABELS, "split": LABELS % 2}, "which rows were trained on"),
+        ({"label": LABELS, "model": NAMES[LABELS % 2]}, "seem to be several runs"),
     ],
 )
 def test_implausible_readings_are_refused(columns, message):
     table(**columns).to_csv("m.csv", index=False)
     assert message in refusal("m.csv")
     assert not list(Path().glob("s/*"))
+
+
+@pytest.mark.parametrize("stray", ["Dog", "dog.", "\uff44og"])
+@pytest.mark.parametrize("role", ["labels", "predictions"])
+def test_a_stray_spelling_is_refused(role, stray):
+    arrays = {"labels": NAMES[LABELS].astype("U5"), "predictions": NAMES[PREDICTIONS].astype("U5")}
+    arrays[role][0] = stray
+    with pytest.raises(pmg.InputError, match="seems to be 'dog' spelt otherwise"):
+        pmg.add_run("s", X, **arrays)
+
+
+def test_classes_that_differ_by_case_stay_apart():
+    pmg.add_run("s", X, np.array([*"sSSSSSSS"])[LABELS], model="letters")
+    pmg.add_run("s", X, np.array(["Polish", "polish"])[LABELS % 2], model="words")
+    assert [len(run.labels) for run in runs()] == [2, 2]
 
 
 def test_the_receipt_and_a_dry_run():

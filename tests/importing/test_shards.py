@@ -51,7 +51,7 @@ def test_ranks_of_torch():
     torch = pytest.importorskip("torch")
     for i, rows in enumerate(PARTS):
         torch.save({key: torch.tensor(x[rows]) for key, x in RUN.items()}, f"emb_rank{i}.pt")
-    receipt(*files("*.pt"))
+    receipt(*files("*.pt"), "--model", "vit", "--seed", 0)
     assert_is_the_run()
 
 
@@ -61,6 +61,15 @@ def test_the_pattern_names_the_shards():
     receipt(*files("*.npz"), "--pattern", "{model}_{seed}_{shard}.npz")
     for seed in "01":
         assert_is_the_run(model="vit", seed=seed)
+
+
+@pytest.mark.parametrize("name", ["fold{}-of-2.npz", "m_part{}.npz"])
+def test_the_pattern_can_take_the_number_for_an_axis(name):
+    for seed in 1, 2:
+        np.savez(name.format(seed), **RUN)
+    receipt(*files("*.npz"), "--pattern", name.format("{seed}"))
+    for seed in "12":
+        assert_is_the_run(seed=seed)
 
 
 def test_ranks_that_are_no_shards():
@@ -106,6 +115,14 @@ def test_a_folder_of_tables(name):
         getattr(whole.iloc[rows], f"to_{name.rpartition('.')[2]}")("m/" + name.format(i))
     receipt("m")
     assert_is_the_run()
+
+
+def test_a_folder_that_is_partitioned_by_seed():
+    both = pd.concat([table(label=LABELS, pred=PREDICTIONS, seed=seed) for seed in (3, 4)])
+    both.to_parquet("m", partition_cols=["seed"], index=False)
+    receipt("m")
+    for seed in "34":
+        assert_is_the_run(seed=seed)
 
 
 @pytest.mark.parametrize("labels", ["whole", "parts"])
