@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from rich.progress import track
 from torch import Tensor, nn
+from torch.utils.data import SequentialSampler
 
 from pmg_dask._base.axes import describe, place
 from pmg_dask._base.console import messages
@@ -148,6 +150,7 @@ def extract(
     numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
     order = [*_by_output(network), PENULTIMATE, OUTPUT]
     assumed_order = source == "head" and head_classes is None
+    paths = _paths(loader, embedded.labels)
     runs = []
     for layer, x in embedded.spools.items():
         predictions = numbers[predicted[layer]] if predicted else None
@@ -155,8 +158,11 @@ def extract(
         options: Any = {"class_names": list(names), "depth": order.index(layer), "replace": replace}
         # A probe is fitted to these very labels, and a name is better evidence than any count.
         options["trust_predictions"] = trust_predictions or not assumed_order
+        options |= {"ids": paths, "predictions": predictions}
+        if source == "head" and embedded.head_width > 1:  # so that the store keeps the logits
+            options |= {"predictions": embedded.logits, "prediction_names": outputs}
         try:
-            changed = add_run(store, x, labels, predictions, **options | at)
+            changed = add_run(store, x, labels, **options | at)
         except NumberingError as error:
             raise InputError(
                 f"{error.evidence}. The head's outputs seem to be in another order: name them with "
@@ -169,6 +175,19 @@ def extract(
             f"{'Stored' if changed else 'Already stored'} {describe(at)}: {n:,} × {p:,}{right}"
         )
     return runs
+
+
+def _paths(loader: Any, labels: np.ndarray) -> list[bytes] | None:
+    """Each image's path within its folder, if the loader went through one in order."""
+    dataset = getattr(loader, "dataset", None)
+    samples, root = getattr(dataset, "samples", None), getattr(dataset, "root", None)
+    sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+    if not isinstance(sampler, SequentialSampler) or not root or not isinstance(samples, list):
+        return None
+    are_files = all(isinstance(x, tuple) and isinstance(x[0], str | os.PathLike) for x in samples)
+    if not are_files or [x[-1] for x in samples] != labels.tolist():
+        return None
+    return [os.fsencode(os.path.relpath(x[0], root)) for x in samples]  # a name may be no UTF-8
 
 
 def _by_output(module: nn.Module, prefix: str = "") -> Iterator[str]:
@@ -233,8 +252,12 @@ class _Embedded:
     spools: dict[str, Spool]
     classes: list[str]
     labels: np.ndarray  # positions in `classes`
-    head_width: int
     choices: np.ndarray  # each row's largest output of the head
+    logits: Spool | None
+
+    @property
+    def head_width(self) -> int:
+        return self.logits.shape[1] if self.logits else 0
 
     def present(self) -> set[str]:
         return {self.classes[label] for label in np.unique(self.labels)}
@@ -250,7 +273,7 @@ def _embed(
     spools: dict[str, Spool] = {}
     given: list[Any] = []
     choices: list[int] = []
-    head_width = 0
+    outputs = None
     try:
         for batch in batches:
             inputs, labels = _unpack(batch)
@@ -264,13 +287,15 @@ def _embed(
                 spools[layer].append(rows)
             given += labels
             if logits is not None:
-                head_width = logits.shape[1]
-                choices += logits.argmax(1).tolist()
+                rows = logits.float().cpu().numpy()
+                outputs = outputs or Spool(rows, scratch)
+                outputs.append(rows)
+                choices += rows.argmax(1).tolist()
     except InputError as error:  # a DataLoader's worker puts its whole traceback in the message
         raise InputError(str(error).rpartition("InputError: ")[2].strip()) from error
     if not given:
         raise InputError("the loader gave no samples")
-    return _Embedded(spools, *_named(given, class_names), head_width, np.array(choices))
+    return _Embedded(spools, *_named(given, class_names), np.array(choices), outputs)
 
 
 def _check_rows(layer: str, shape: tuple[int, ...], expected: tuple[int, int]) -> None:

@@ -84,8 +84,9 @@ def group_rows(
     outputs = known
     if prediction_names is not None:  # each is a class's name, or its number among the labels
         by_number = {str(number): name for number, name in (known or {}).items()}
+        taken = set(by_number.values())
         outputs = {
-            number: name if name in by_number.values() else by_number.get(name, name)
+            number: name if name in taken else by_number.get(name, name)
             for number, name in _numbered("prediction_names", prediction_names).items()
         }
     marks = _marks(unlabelled)

@@ -11,6 +11,7 @@ import pytest
 
 import pmg_dask as pmg
 from tests.helpers import command, refused
+from tests.importing.helpers import extras
 from tests.models.helpers import digests, from_hub, need_torch, stored
 
 torch = need_torch()
@@ -21,6 +22,7 @@ import torchvision
 from PIL import Image
 
 from pmg_dask.models import ImageFolder, load_model
+from pmg_dask.store.embeddings import Store
 
 
 @pytest.fixture(scope="module")
@@ -251,3 +253,14 @@ def test_refusals(arguments, pictures, folder, tmp_path):
     ]:
         assert words in refused("extract", "--model", model, *arguments[5:], "--images", folder)
     assert digests(tmp_path / "store") == before
+
+
+def test_the_store_keeps_each_images_path_and_logits(arguments, network, folder, tmp_path):
+    assert command(*arguments, "--images", folder).code == 0
+    store = tmp_path / "store"
+    kept = extras(Store(store).runs()[0], store)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    images = [transform(Image.open(folder / path).convert("RGB")) for path in kept["ids"]]
+    logits = network(torch.stack(images)).detach().numpy()
+    np.testing.assert_allclose(kept["top_logits"], -np.sort(-logits), atol=1e-4)
+    assert not any(str(folder) in path for path in kept["ids"])
