@@ -18,7 +18,7 @@ from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.extras import as_ids
-from pmg_dask.importing.faults import explaining, within
+from pmg_dask.importing.faults import NoRowsError, explaining, within
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
 from pmg_dask.importing.roles import TABLES, Hints, ending, split_in, stem
@@ -124,7 +124,7 @@ def _from_shards(run: RunFiles, beside: Sequence[Path], hints: Hints) -> list[Pa
         return parts
 
     def read(number: int, role: str) -> Iterator[Any]:
-        for file in run.files:
+        for file in shards:
             try:
                 with ExitStack() as stack, explaining():
                     for _, block in blocks(open_shard(file, stack)[number].arrays[role]):
@@ -133,15 +133,20 @@ def _from_shards(run: RunFiles, beside: Sequence[Path], hints: Hints) -> list[Pa
                 raise InputError(f"{file.name}: {error}") from error
 
     def outline(file: Path) -> list[Part]:
-        with ExitStack() as stack:
-            parts = open_shard(file, stack)
+        try:
+            with ExitStack() as stack:
+                parts = open_shard(file, stack)
+        except NoRowsError:  # Spark and Dask write a file for an empty partition too
+            return []
         for part in parts:
             for role, array in part.arrays.items():
                 if role == "embeddings" or isinstance(array, Rows | Spool | Stream):
                     part.arrays[role] = Stream(tuple(array.shape), list)
         return parts
 
-    shards = {file: within(file, outline) for file in run.files}
+    shards = {file: parts for file in run.files if (parts := within(file, outline))}
+    if not shards:
+        raise NoRowsError
     _check_alike(shards)
     return [
         _end_to_end(each, partial(read, i))

@@ -20,6 +20,7 @@ import pyarrow.parquet
 
 from pmg_dask.errors import InputError
 from pmg_dask.importing import delimited
+from pmg_dask.importing.faults import NoRowsError
 from pmg_dask.importing.roles import TEXT, Hints, choose, ending, is_split, plain
 
 _BATCH_ROWS = 4096
@@ -61,7 +62,7 @@ class Columns:
         names = list(names)
         batches = list(self.batches([], names))
         if not sum(map(len, batches)):
-            raise InputError("the table has no rows")
+            raise NoRowsError
         return {name: values_of([batch[name] for batch in batches]) for name in names}
 
 
@@ -201,14 +202,18 @@ def values_of(chunks: list[pa.Array]) -> np.ndarray:
 def typed(values: Any) -> np.ndarray:
     """Text that only spells whole numbers, as `7` and `7.0` do and `007` does not, becomes them.
 
-    If some of it is empty, the numbers stay text, in their plain spelling.
+    Among such numbers, `NA` and the like become empty, and the numbers then stay text.
     """
     distinct, codes = np.unique(np.strings.strip(np.asarray(values, str)), return_inverse=True)
-    filled = distinct[distinct != ""]
+    has_value = ~np.isin(distinct, ["", "NA", "N/A", "<NA>", "nan", "NaN", "None", "null", "NULL"])
+    filled = distinct[has_value]
     whole = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?|-?\d\.\d{6,}e\+\d\d")  # the last is savetxt's
     if len(filled) and all(map(whole.fullmatch, filled)):
         numbers = [Decimal(each.replace(",", ".")) for each in filled]
         if len(set(numbers)) == len(numbers) and all(each == int(each) for each in numbers):
             plainly = np.array(list(map(int, numbers)))
-            distinct = plainly if len(filled) == len(distinct) else np.r_[[""], plainly.astype(str)]
+            if has_value.all():
+                return plainly[codes]
+            distinct = np.zeros(len(distinct), "U20")
+            distinct[has_value] = plainly
     return distinct[codes]

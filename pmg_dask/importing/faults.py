@@ -16,6 +16,13 @@ from pmg_dask.errors import InputError, PmgError
 T = TypeVar("T")
 
 
+class NoRowsError(InputError):
+    """A table with columns alone, which as one shard among others does no harm."""
+
+    def __init__(self, message: str = "the table has no rows") -> None:
+        super().__init__(message)
+
+
 @contextmanager
 def explaining(*also: type[Exception]) -> Iterator[None]:
     """Explain the exceptions that only a bad file causes.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask._base.arrays import cpu_count
+from pmg_dask._base.arrays import as_array, cpu_count
 from pmg_dask._base.axes import describe
 from pmg_dask._base.console import counted, listed
 from pmg_dask._base.validation import split_names
@@ -75,6 +75,7 @@ def _import_part(part: Part, keep: np.ndarray, to: Destination, hints: Hints) ->
             f"{part.sources['labels']} gives {classes:,} classes for {rows:,} rows, such as "
             f"{prepared.run.labels[0]!r}, so it is no labels: name those with --labels"
         )
+    _refuse_false_features(part)
     if to.dry_run:
         outcome = "would be"
     else:
@@ -88,6 +89,23 @@ def _import_part(part: Part, keep: np.ndarray, to: Destination, hints: Hints) ->
     return "\n    ".join(
         [f"{outcome} {describe(part.axes)}", *_receipt(prepared, sources, part.unused)]
     )
+
+
+def _refuse_false_features(part: Part) -> None:
+    """A matrix that was a table once may still have its index, or its labels, as a column."""
+    if part.rows < 20:
+        return
+    x = np.asarray(as_array(part.arrays["embeddings"][:200]))
+    kinds = {"numbers the rows": (np.diff(x, axis=0) == 1).all(axis=0)}
+    labels = np.asarray(part.arrays["labels"][:200])
+    if labels.shape == (len(x),) and labels.dtype.kind in "iuf" and len(np.unique(labels)) > 2:
+        kinds["repeats the labels"] = (x == labels[:, None]).all(axis=0)
+    for kind, columns in kinds.items():
+        if columns.any() and x.shape[1] > 1:
+            column = int(columns.argmax())
+            names = part.feature_names if len(part.feature_names) > 1 else None
+            remedy = f"pass --ignore {names[column]!r}" if names else "save the array without it"
+            raise InputError(f"column {column} of the embeddings {kind}: {remedy}")
 
 
 def _shifted(predictions: Any, shift: int) -> dict[int, int]:

@@ -25,7 +25,8 @@ from pmg_dask.importing.roles import (
 from pmg_dask.importing.runfiles import CONTAINERS, FILE_OPTIONS, filled_in
 
 _SHARD = re.compile(
-    r"[-_.]?(?:(?P<i>\d+)-of-(?P<of>\d+)|(?<![a-z])(?P<word>rank|part|shard|chunk)[-_.]?(?P<n>\d+))",
+    r"[-_.]?(?:(?P<i>\d+)-of-(?P<of>\d+)|"
+    r"(?<![a-z])(?:(?P<from_zero>rank|gpu|worker|batch)|part|shard|chunk)[-_.]?(?P<n>\d+))",
     re.IGNORECASE,
 )
 _IN_FOLDER = re.compile(r"[-_.]?(?P<n>\d+)$")
@@ -128,7 +129,7 @@ def _shards_among(files: Sequence[Path]) -> dict[Path, tuple[str, str]]:
     for (folder, name), matches in sets.items():
         numbers = {file: match["i"] or match["n"] for file, match in matches.items()}
         match = next(iter(matches.values()))
-        first = 0 if (match["word"] or "").lower() == "rank" else 1
+        first = 0 if match["from_zero"] else 1
         if match["of"] or (len(matches) > 1 and min(map(int, numbers.values())) <= first):
             shards |= {file: (name or folder.absolute().name, n) for file, n in numbers.items()}
     return shards

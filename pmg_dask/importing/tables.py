@@ -16,6 +16,7 @@ from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Spool, Stream
 from pmg_dask.errors import InputError
 from pmg_dask.importing.columns import Columns, values_of, vectors_of
+from pmg_dask.importing.faults import NoRowsError
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.roles import Hints, candidates, choose, is_identifier, named_file, plain
 
@@ -150,7 +151,7 @@ def _refuse_counters(rows: np.ndarray, names: list[str]) -> None:
         name = names[counts.argmax()]
         raise InputError(
             f"column {name!r} numbers the rows, and is no feature: leave it out with --ignore "
-            f"{name!r}, or take it all the same with --embeddings '*'"
+            f"{name!r}, or pick the features with --embeddings"
         )
 
 
@@ -173,7 +174,7 @@ def _read_in_one_pass(
             spools[role].append(block)
         done += len(batch)
     if not done:
-        raise InputError("the table has no rows")
+        raise NoRowsError
     return {name: values_of(each) for name, each in chunks.items()}, spools
 
 
@@ -189,7 +190,7 @@ def _read_in_two_passes(
             yield block
 
     if not (n := table.rows):
-        raise InputError("the table has no rows")
+        raise NoRowsError
     streams = {}
     for role, names in matrices.items():
         shape = (n, *table.shape_of_row(names))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pmg_dask._base.console import listed
 from pmg_dask.errors import InputError
 
 _FEW_CLASSES = 5  # with fewer, an untrained model often sends each class to one of its own
@@ -32,7 +33,9 @@ def check_numbering(labels: np.ndarray, predictions: np.ndarray, names: Sequence
     classes = int(labels[-1]) + 1
     right = predictions == labels
     if all(re.fullmatch("-?[0-9]{1,18}", name) for name in names):
-        _check_shift(labels, predictions, np.array(list(map(int, names))), classes)
+        numbers = np.array(list(map(int, names)))
+        _check_shift(labels, predictions, numbers, classes)
+        _check_ranks(numbers[labels], numbers[predictions])
 
     # The pairing is found on half the rows and judged on the rest, or it would fit their noise.
     usual = _commonest(labels[::2], predictions[::2], classes)
@@ -84,6 +87,22 @@ def _check_shift(
             if 2 * len(np.unique(labels[shifted])) > classes and shifted.mean() > 1.5 / classes:
                 message = f"{evidence}: pass --shift-predictions {shift}, or add it yourself"
                 raise NumberingError(f"{message}. {_TRUST}", evidence)
+
+
+def _check_ranks(given: np.ndarray, predicted: np.ndarray) -> None:
+    """As many numbers on both sides, but other ones: labels of ±1, and predictions of 0 and 1."""
+    classes, (outputs, ranks) = np.unique(given), np.unique(predicted, return_inverse=True)
+    if len(outputs) != len(classes) or np.array_equal(outputs, classes):
+        return
+    if _far_better(in_order := classes[ranks] == given, predicted == given, 1.5):
+        evidence = (
+            f"the labels are {listed(classes.tolist())} and the predictions "
+            f"{listed(outputs.tolist())}. {np.mean(predicted == given):.1%} are right, against "
+            f"{in_order.mean():.1%} if they are paired in that order"
+        )
+        shifts = np.unique(classes - outputs)
+        remedy = f"--shift-predictions {shifts[0]}" if len(shifts) == 1 else "--prediction-names"
+        raise NumberingError(f"{evidence}: pass {remedy}. {_TRUST}", evidence)
 
 
 def _far_better(other: np.ndarray, own: np.ndarray, times: float = 2) -> bool:

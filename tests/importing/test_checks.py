@@ -59,6 +59,14 @@ def test_classes_in_another_order():
     assert runs()[0].accuracies != ACCURACY
 
 
+@pytest.mark.parametrize(
+    ("classes", "option"), [([1, 2], "--shift-predictions 1"), ([-1, 1], "--prediction-names")]
+)
+def test_two_classes_with_other_numbers(classes, option):
+    with pytest.raises(pmg.InputError, match=option):
+        pmg.add_run("s", X, np.array(classes)[LABELS % 2], PREDICTIONS % 2)
+
+
 def test_a_ranking_is_no_logits():
     with pytest.raises(pmg.InputError, match="rank the classes"):
         pmg.add_run("s", X, LABELS, np.argsort(-LOGITS))
@@ -117,6 +125,14 @@ def test_unlabelled_rows_are_left_out_and_counted(mark, form):
     has = np.arange(len(X)) >= 30
     getattr(table(label=np.where(has, LABELS, mark), pred=PREDICTIONS), f"to_{form}")(f"m.{form}")
     assert "left out: 30 unlabelled rows" in receipt(f"m.{form}")
+    assert_is_the_run(has)
+
+
+@pytest.mark.parametrize("mark", ["NA", "nan", "None"])
+def test_a_word_for_nothing_among_numbers_is_no_class(mark):
+    has = np.arange(len(X)) >= 30
+    table(label=np.where(has, LABELS.astype(str), mark), pred=PREDICTIONS).to_csv("m.csv")
+    receipt("m.csv")
     assert_is_the_run(has)
 
 
@@ -193,6 +209,14 @@ def test_implausible_readings_are_refused(columns, message):
     table(**columns).to_csv("m.csv", index=False)
     assert message in refusal("m.csv")
     assert not list(Path().glob("s/*"))
+
+
+@pytest.mark.parametrize(
+    ("column", "message"), [(np.arange(len(X)), "numbers the rows"), (LABELS, "repeats the labels")]
+)
+def test_an_array_with_a_column_that_is_no_feature(column, message):
+    np.savez("m.npz", x=np.c_[X, column], y=LABELS)
+    assert f"column 12 of the embeddings {message}" in refusal("m.npz")
 
 
 @pytest.mark.parametrize("stray", ["Dog", "dog.", "\uff44og"])

@@ -38,7 +38,9 @@ def save_parts(name, parts=PARTS, first=0):
         np.savez(name.format(i), x=X[rows], y=LABELS[rows], logits=LOGITS[rows], ids=IDS[rows])
 
 
-@pytest.mark.parametrize("name", ["m_rank{}", "m.part-{:03}", "m-{:05}-of-00012", "shard{}_m"])
+@pytest.mark.parametrize(
+    "name", ["m_rank{}", "m_gpu{}", "m.part-{:03}", "m-{:05}-of-00012", "shard{}_m"]
+)
 def test_numbered_files(name):
     save_parts(name + ".npz")
     assert "(12 shards): imported as model=m seed=0" in receipt(*files("*.npz"))
@@ -111,7 +113,7 @@ def test_a_folder_of_tables(name):
     Path("m").mkdir()
     Path("m/_SUCCESS").touch()
     whole = table(label=LABELS, pred=PREDICTIONS)
-    for i, rows in enumerate(PARTS):
+    for i, rows in enumerate([[], *PARTS]):
         getattr(whole.iloc[rows], f"to_{name.rpartition('.')[2]}")("m/" + name.format(i))
     receipt("m")
     assert_is_the_run()
