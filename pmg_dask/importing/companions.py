@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from pmg_dask._base.console import listed
 from pmg_dask.errors import InputError
@@ -13,11 +15,31 @@ ROLES = "class_names", "accuracy", "predictions", "labels"
 _ENDINGS = (".npy", ".pt", ".pth", ".json", ".parquet", *TEXT)
 
 
+class _Offer(NamedTuple):
+    """What a file's name says that it could hold."""
+
+    name: str  # its plain stem
+    owners: dict[str, set[str]]  # for each role that it names, what else it says
+
+
+# Every run asks this of every file in its folder, so each name is taken apart only once.
+@lru_cache(2**16)
+def _offer(file_name: str) -> _Offer:
+    file = Path(file_name)
+    roles = ROLES if ending(file) in _ENDINGS and not file_name.startswith(".") else ()
+    owners = {role: rest for role in roles if (rest := without_role(role, stem(file)))}
+    return _Offer(plain(stem(file)), owners)
+
+
+@lru_cache(64)
+def _names_of_embeddings(name: str) -> tuple[str, set[str]]:
+    """The plain name, and all that a companion may call it: `vit` too, for `vit_features`."""
+    return plain(name), {plain(name), *without_role("embeddings", name)}
+
+
 def role_by_name(file: Path) -> str | None:
     """What a file's name suggests that it holds, other than embeddings."""
-    if ending(file) not in _ENDINGS or file.name.startswith("."):
-        return None
-    return next((role for role in ROLES if without_role(role, stem(file))), None)
+    return next(iter(_offer(file.name).owners), None)
 
 
 def role_for(file: Path, name: str, bare: bool = True) -> str | None:
@@ -26,12 +48,12 @@ def role_for(file: Path, name: str, bare: bool = True) -> str | None:
     A `bare` `labels.npy` or `classes.txt` serves every file of its folder. Bare predictions and
     accuracies belong to one model, so they serve only a bare `embeddings.npy`.
     """
-    if not role_by_name(file) or plain(stem(file)) == plain(name):
+    offer, (plainly, own) = _offer(file.name), _names_of_embeddings(name)
+    if offer.name == plainly:
         return None
-    own = {plain(name), *without_role("embeddings", name)}
-    for role in ROLES:
+    for role, owners in offer.owners.items():
         shared = {""} if bare and role in ("labels", "class_names") else set()
-        if without_role(role, stem(file)) & (own | shared):
+        if owners & (own | shared):
             return role
     return None
 
@@ -40,10 +62,10 @@ def companions(
     files: Iterable[Path], name: str, roles: Iterable[str], bare: bool
 ) -> dict[str, Path]:
     """Which of these files fills each of the roles for the embeddings of this name."""
-    offers = {file: role for file in sorted(files) if (role := role_for(file, name, bare))}
+    offers = {file: role for file in files if (role := role_for(file, name, bare))}
     paths = {}
     for role in roles:
-        matches = [file for file in offers if offers[file] == role]
+        matches = sorted(file for file in offers if offers[file] == role)
         matches = [file for file in matches if role_for(file, name, bare=False)] or matches
         if role == "predictions":  # rather than logits
             matches = [file for file in matches if "pred" in file.stem.lower()] or matches

@@ -206,11 +206,13 @@ def _claimed(
 ) -> dict[Path, str]:
     """The given files that hold the labels, or the like, of another given file."""
     claims = {}
-    suspects = [file for file in given if role_by_name(file)]
+    suspects: dict[Path, list[Path]] = {}  # by folder
+    for file in filter(role_by_name, given):
+        suspects.setdefault(file.parent, []).append(file)
     by_path = {file.resolve(): file for file in given}
     for owner, runs in entries.items():
         for run in runs:
-            roles = {file: _role_beside(file, owner, run) for file in suspects}
+            roles = _roles_beside(suspects.get(owner.parent, []), owner, run)
             own_hints = filled_in(hints, run.axes | {"shard": run.files.get(owner, "")})
             for role in FILE_OPTIONS:
                 named = named_file(getattr(own_hints, role))
@@ -222,13 +224,11 @@ def _claimed(
     return claims
 
 
-def _role_beside(file: Path, owner: Path, run: RunFiles) -> str | None:
-    """What a file's name says that it holds for its neighbour."""
-    if file.parent != owner.parent:
-        return None
+def _roles_beside(files: Sequence[Path], owner: Path, run: RunFiles) -> dict[Path, str | None]:
+    """What each file's name says that it holds for its neighbour."""
     # labels.npy and classes.txt would otherwise claim each other.
-    bare = not (role_by_name(owner) and _is_bare(owner))
-    return role_for(file, stem(owner), bare) or role_for(file, run.stem, bare)
+    bare, name = not (role_by_name(owner) and _is_bare(owner)), stem(owner)
+    return {file: role_for(file, name, bare) or role_for(file, run.stem, bare) for file in files}
 
 
 def _is_bare(file: Path) -> bool:
