@@ -23,12 +23,10 @@ CLAIMS = {
 """The paper claims that classes with more of each are recognised less well. A claim is judged by
 the first of its measures that the results have."""
 
-HOLDS, EXPLAINED, NOT_FOUND, REVERSED = VERDICTS = (
-    "holds",
-    "explained by simpler measures",
-    "not found",
-    "reversed",
-)
+HOLDS = "holds"
+EXPLAINED = "explained by simpler measures"
+NOT_FOUND = "not found"
+REVERSED = "reversed"
 NOT_JUDGED = "not judged"
 
 _ALSO_JUDGED = ("curvature", "holes")  # other readings of a claim, which can disagree with it

@@ -118,14 +118,13 @@ def info(store: Annotated[str, Argument(metavar="STORE", help="A path or URL.")]
     axes = [axis for axis in AXES if any(axis in run.axes for run in runs)]
     table = Table(*axes, "samples", "width", "classes", "class sizes", "mean accuracy", box=None)
     for run in runs:
-        known = [each for each in run.accuracies if each is not None]
-        accuracy = f"{sum(known) / len(known):.1%}" if known else "none"
-        if known and not run.held_out:
-            accuracy += " (training)"
+        accuracy = "none"
+        if run.mean_accuracy is not None:
+            accuracy = f"{run.mean_accuracy:.1%}{'' if run.held_out else ' (training)'}"
         table.add_row(
             *(run.axes.get(axis, "") for axis in axes),
             *(f"{count:,}" for count in (sum(run.sizes), run.width, len(run.sizes))),
-            " to ".join(f"{size:,}" for size in sorted({min(run.sizes), max(run.sizes)})),
+            run.size_range,
             accuracy,
         )
     Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)

@@ -18,7 +18,7 @@ from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.extras import as_ids
-from pmg_dask.importing.faults import NoRowsError, explaining, within
+from pmg_dask.importing.faults import NoRowsError, naming, within
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
 from pmg_dask.importing.roles import TABLES, Hints, ending, split_in, stem
@@ -125,12 +125,9 @@ def _from_shards(run: RunFiles, beside: Sequence[Path], hints: Hints) -> list[Pa
 
     def read(number: int, role: str) -> Iterator[Any]:
         for file in shards:
-            try:
-                with ExitStack() as stack, explaining():
-                    for _, block in blocks(open_shard(file, stack)[number].arrays[role]):
-                        yield as_array(block)
-            except InputError as error:
-                raise InputError(f"{file.name}: {error}") from error
+            with naming(file.name), ExitStack() as stack:
+                for _, block in blocks(open_shard(file, stack)[number].arrays[role]):
+                    yield as_array(block)
 
     def outline(file: Path) -> list[Part]:
         try:

@@ -48,10 +48,17 @@ def explaining(*also: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def within(file: Path, read: Callable[[Path], T]) -> T:
-    """Name the file in any refusal."""
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Explain a bad file, and begin any refusal with this name."""
     try:
         with explaining():
-            return read(file)
+            yield
     except InputError as error:
-        raise InputError(f"{file.name}: {error}") from error
+        raise InputError(f"{name}: {error}") from error
+
+
+def within(file: Path, read: Callable[[Path], T]) -> T:
+    """Read a file, and name it in any refusal."""
+    with naming(file.name):
+        return read(file)

@@ -17,7 +17,7 @@ from pmg_dask._base.console import counted, listed
 from pmg_dask._base.validation import split_names
 from pmg_dask.errors import InputError
 from pmg_dask.importing.assembly import assemble
-from pmg_dask.importing.faults import explaining
+from pmg_dask.importing.faults import naming
 from pmg_dask.importing.ingest import Prepared, prepare
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
@@ -43,12 +43,9 @@ def import_files(runs: Sequence[RunFiles], to: Destination, hints: Hints) -> Ite
 
     def import_run(run: RunFiles) -> list[str]:
         name = run.name if len(run.files) == 1 else f"{run.name} ({len(run.files):,} shards)"
-        try:
-            with ExitStack() as stack, explaining():
-                parts = list(assemble(run, hints, stack))
-                return [f"{name}: {_import_part(*each, to, hints)}" for each in parts]
-        except InputError as error:
-            raise InputError(f"{run.name}: {error}") from error
+        with naming(run.name), ExitStack() as stack:
+            parts = list(assemble(run, hints, stack))
+            return [f"{name}: {_import_part(*each, to, hints)}" for each in parts]
 
     with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
         yield from pool.map(import_run, runs)  # an error cancels the files not yet begun
@@ -137,14 +134,13 @@ def _depth(layer_order: str | None, axes: Mapping[str, str]) -> int | None:
 
 def _receipt(prepared: Prepared, sources: Mapping[str, str], unused: Sequence[str]) -> list[str]:
     run = prepared.run
-    sizes = " to ".join(f"{size:,}" for size in sorted({min(run.sizes), max(run.sizes)}))
     accuracy = "no accuracy"
-    if known := [each for each in run.accuracies if each is not None]:
+    if run.mean_accuracy is not None:
         kind = "held out" if run.held_out else "on training data, so not used"
-        accuracy = f"mean accuracy {sum(known) / len(known):.1%} ({kind})"
+        accuracy = f"mean accuracy {run.mean_accuracy:.1%} ({kind})"
     lines = [
         f"{sum(run.sizes):,} rows × {run.width:,} features; {accuracy}",
-        f"classes: {len(run.sizes):,}, of {sizes} rows each: {listed(run.labels)}",
+        f"classes: {len(run.sizes):,}, of {run.size_range} rows each: {listed(run.labels)}",
         "; ".join(f"{role.replace('_', ' ')}: {source}" for role, source in sources.items()),
     ]
     left_out = {"unlabelled row": prepared.classes.unlabelled, "repeated row": prepared.repeats}

@@ -39,6 +39,17 @@ class Run:
     accuracy_given: bool = False  # as a table, and not counted on these rows
     extras: str = ""  # names the group with its rows' ids and logits, if it has any
 
+    @property
+    def mean_accuracy(self) -> float | None:
+        """Over the classes that have one."""
+        known = [each for each in self.accuracies if each is not None]
+        return sum(known) / len(known) if known else None
+
+    @property
+    def size_range(self) -> str:
+        """The rows of the smallest and the largest class, as in "90 to 1,200"."""
+        return " to ".join(f"{size:,}" for size in sorted({min(self.sizes), max(self.sizes)}))
+
     @classmethod
     def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:
         digests, width = [], 0
