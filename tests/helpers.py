@@ -10,18 +10,14 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import pytest
 import xarray as xr
 
 from pmg_dask import cli
 from pmg_dask._base.axes import AXES, place
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings
-from pmg_dask.pipeline.loop import InProcess, Workload
-from pmg_dask.plan.cells import Plan
-from pmg_dask.results.dataset import to_dataset
-from pmg_dask.store.classes import group_rows
-from pmg_dask.store.runs import Run
+from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
+from pmg_dask.store.sources import InMemory
 
 PMG = [sys.executable, "-m", "pmg_dask"]
 
@@ -135,16 +131,12 @@ def study(runs, **settings):
     """What a sweep of these arguments of `add_run` gives, with no store and no cluster."""
     described, arrays = [], []
     for arguments in map(dict, runs):
-        x, depth = arguments.pop("embeddings"), arguments.pop("depth", None)
+        depth = arguments.pop("depth", None)
         axes = place({axis: arguments.pop(axis, None) for axis in AXES})
-        classes = group_rows(len(x), **arguments)
-        run = Run.of(axes, (x[rows] for rows in classes.members()), classes)
+        run, own = run_in_memory(axes, **arguments)
         described.append(replace(run, depth=depth))
-        arrays.append(x[classes.rows])
-
-    def rows_of(cell):
-        return arrays[cell.run][cell.start : cell.start + cell.n_samples]
-
-    workload = Workload(Plan(described, Recipe.of(Settings.parse(settings))))
-    workload.run(InProcess(rows_of, gpu=False, on_error=lambda *failure: pytest.fail(str(failure))))
-    return to_dataset(workload.tally)
+        arrays.append(own)
+    recipe = Recipe.of(Settings.parse(settings))
+    results = measure_here(described, InMemory(described, arrays), recipe, gpu=False)
+    assert "traceback" not in results.attrs, results.attrs["traceback"]
+    return results

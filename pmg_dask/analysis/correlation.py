@@ -25,7 +25,7 @@ _NO_STATISTICS: dict[str, Any] = {
     **dict.fromkeys(["p_holm", "spearman_rho", "seed_r_low", "seed_r_high"], np.nan),
     **dict.fromkeys(["partial_r", "partial_ci_low", "partial_ci_high"], np.nan),
     **dict.fromkeys(["accuracy_from", "note", "controls", "decided_by"], ""),
-    **dict.fromkeys(["r_without", "null_r"], np.nan),
+    **dict.fromkeys(["r_without", "null_r", "reliability"], np.nan),
 }
 
 
@@ -57,8 +57,9 @@ def correlate(
     xarray.Dataset
         Over ``measure``, ``model`` and any other axes: ``pearson_r`` with its 95% interval
         ``ci_low`` to ``ci_high``, ``p_value``, ``p_holm``, ``spearman_rho``, ``partial_r`` and
-        ``n_classes``, among others. Where there is no r, ``note`` says why. Where class sizes
-        differ, ``log_class_size`` is among the measures.
+        ``n_classes``, among others. Where there is no r, ``note`` says why. Results with
+        ``intervals=True`` give each measure's ``reliability``. Where class sizes differ,
+        ``log_class_size`` is among the measures.
 
     Examples
     --------
@@ -128,6 +129,7 @@ class Correlations:
         pairs = group.pairs(measure)
         n = len(pairs.classes)
         row |= {"n_classes": n, "n_left_out": len(group.classes) - n}
+        row["reliability"] = group.reliability(measure)
         if note := group.no_accuracy or pairs.obstacle():
             return row | {"note": note}
         row["pearson_r"] = r = pairs.pearson()

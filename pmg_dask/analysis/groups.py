@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -63,6 +64,7 @@ class Group:
     same_rows: bool  # whether it was counted on the rows that were measured
     depth: float  # of the layer in its network, or NaN
     values: dict[str, np.ndarray]
+    errors: dict[str, np.ndarray]  # the standard errors of those values that have them
     any_size: frozenset[str]  # the measures that take classes without the common size too
     _pairs: dict[str, Pairs] = field(default_factory=dict)
 
@@ -100,6 +102,18 @@ class Group:
         for x, y, kept in zip(self.values[measure], self.accuracy, cells, strict=True):
             yield Pairs(np.flatnonzero(kept), x[kept], y[kept])
 
+    def reliability(self, measure: str) -> float:
+        """The share of the variance between a run's classes that is not sampling noise."""
+        if measure not in self.errors:
+            return np.nan
+        cells = self.counted(measure) & np.isfinite(self.errors[measure])
+        noise = spread = 0.0
+        for x, errors, kept in zip(self.values[measure], self.errors[measure], cells, strict=True):
+            if kept.sum() >= formulas.LEAST:
+                noise += np.mean(errors[kept] ** 2)
+                spread += x[kept].var(ddof=1)
+        return max(0.0, 1 - noise / spread) if spread else np.nan
+
     def covers(self, measure: str) -> bool:
         """Whether at least half the classes enter the measure's correlation."""
         return measure in self.values and 2 * len(self.pairs(measure).classes) >= len(self.classes)
@@ -125,6 +139,18 @@ def with_selected_axes(dataset: xr.Dataset) -> xr.Dataset:
     """Give back their dimensions to the axes on which a user has picked one value."""
     picked = [axis for axis in AXES if axis in dataset.coords and axis not in dataset.dims]
     return dataset.expand_dims(picked)
+
+
+def cells_of(dataset: xr.Dataset, group: Group, name: str) -> np.ndarray:
+    """Any variable of the results within a group, of shape (seeds, labels)."""
+    cells = dataset[name].sel(group.axes)
+    cells = cells.expand_dims([axis for axis in ("seed", "label") if axis not in cells.dims])
+    return cells.transpose("seed", "label").values
+
+
+def parsed(text: Any, otherwise: Any) -> Any:
+    """A cell of a variable that holds JSON. One without is empty, or NaN after a merge."""
+    return json.loads(text) if text and isinstance(text, str) else otherwise
 
 
 def measure_names(dataset: xr.Dataset) -> list[str]:
@@ -158,7 +184,7 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
     axes, like = group_axes(dataset), dataset["accuracy"].variable
     arrays = {
         name: dataset.variables[name].set_dims(like.sizes).transpose(*axes, "seed", "label").values
-        for name in (*_REQUIRED, *_OPTIONAL, *names)
+        for name in (*_REQUIRED, *_OPTIONAL, *names, *(f"{name}_se" for name in names))
         if name in dataset
     }
     sizes = np.nan_to_num(arrays.get("n_usable", arrays["n_samples"]))
@@ -193,6 +219,7 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
             same_rows=same_rows,
             depth=float(np.fmax.reduce(depths, axis=None)),
             values=values,
+            errors={name: arrays[f"{name}_se"][index] for name in names if f"{name}_se" in arrays},
             any_size=any_size,
         )
         all_groups.append(group)

@@ -13,8 +13,9 @@ from pmg_dask._base.axes import ABOUT_CELLS, AXES
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.correlation import PERMUTATIONS, correlate
-from pmg_dask.analysis.groups import groups, measure_names
+from pmg_dask.analysis.groups import groups, measure_names, parsed
 from pmg_dask.errors import InputError
+from pmg_dask.measures.between import OVERLAP
 
 _ROW_LISTS = {"duplicate_rows": "duplicate", "wild_rows": "wild"}
 _LATEX = str.maketrans(
@@ -27,7 +28,11 @@ _LATEX = str.maketrans(
 
 def measures_table(dataset: xr.Dataset) -> pd.DataFrame:
     """One row per cell."""
-    frame = dataset.drop_vars(_ROW_LISTS, errors="ignore").to_dataframe().reset_index()
+    frame = (
+        dataset.drop_vars([*_ROW_LISTS, *OVERLAP.lists], errors="ignore")
+        .to_dataframe()
+        .reset_index()
+    )
     first = ["model", "seed", "label", "accuracy", *measure_names(dataset), *AXES, *ABOUT_CELLS]
     return _arrange(frame[frame["n_samples"] > 0], first)
 
@@ -54,17 +59,38 @@ def bands_table(dataset: xr.Dataset) -> pd.DataFrame:
 
 
 def rows_table(dataset: xr.Dataset) -> pd.DataFrame:
-    """One row per row of the user's data that the geometry leaves out."""
+    """One row per row of the user's data that is worth a look, and kind of finding."""
     if not _ROW_LISTS.keys() <= set(dataset):
         raise InputError("these results list no rows: run the sweep again, to its end")
-    cells = dataset[list(_ROW_LISTS)].to_dataframe().reset_index()
-    axes = list(cells.columns.drop(list(_ROW_LISTS)))
-    parts = []
-    for name, kind in _ROW_LISTS.items():
-        listed = cells[cells[name] != ""]
-        parts.append(listed[axes].assign(row=[text.split() for text in listed[name]], kind=kind))
-    rows = pd.concat(parts).sort_index(kind="stable").explode("row")
-    return rows.astype({"row": int}).reset_index(drop=True)
+    cells = dataset[[name for name in [*_ROW_LISTS, "rows_to_check"] if name in dataset]]
+    axes, rows = list(map(str, cells["wild_rows"].dims)), []
+    for cell in cells.to_dataframe().reset_index().to_dict("records"):
+        entries = parsed(cell.get("rows_to_check"), [])
+        if not entries:  # the run's neighbours were not found, and screening is all there is
+            for name, kind in _ROW_LISTS.items():
+                numbers = cell[name].split() if isinstance(cell[name], str) else []
+                entries += [{"row": int(number), "kind": kind} for number in numbers]
+        rows += [{axis: cell[axis] for axis in axes} | entry for entry in entries]
+    columns = [*axes, "row", "kind", "id", "other_row", "other_id", "other_label"]
+    frame = pd.DataFrame(rows, columns=columns, dtype=object).convert_dtypes()
+    return frame.astype({"row": int}).drop(
+        columns=[c for c in ("id", "other_id") if frame[c].isna().all()]
+    )
+
+
+def confusions_table(dataset: xr.Dataset) -> pd.DataFrame:
+    """One row per cell and class that some of its rows were taken for."""
+    if "confusions" not in dataset:
+        raise InputError("these results keep no confusions: run with the measure purity")
+    cells = dataset[["confusions", "n_samples"]].to_dataframe().reset_index()
+    axes = list(map(str, dataset["confusions"].dims))
+    rows = [
+        {axis: cell[axis] for axis in axes}
+        | {"predicted": name, "count": count, "share": count / cell["n_samples"]}
+        for cell in cells.to_dict("records")
+        for name, count in parsed(cell["confusions"], {}).items()
+    ]
+    return pd.DataFrame(rows, columns=[*axes, "predicted", "count", "share"])
 
 
 def _arrange(frame: pd.DataFrame, first: list[str]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from pmg_dask.cli.app import make_app, say
 from pmg_dask.errors import PmgError
 
 # Importing a module adds its commands, in the order in which help lists them.
-from pmg_dask.cli import stores, sweep, models, parallax  # noqa: F401  # isort: skip
+from pmg_dask.cli import stores, sweep, diagnosis, models, parallax  # noqa: F401  # isort: skip
 
 
 def main() -> None:

@@ -52,4 +52,4 @@ def _root(
         bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Measure each class's dimension, curvature and holes, and correlate them with accuracy."""
+    """Find which classes a model will fail on, why, and what helps, from its embeddings."""

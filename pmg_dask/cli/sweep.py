@@ -60,6 +60,8 @@ class Measuring(Group):
     k: Annotated[str | None, setting(MEASURING, "k", "--k")] = None
     normalize: Annotated[bool, setting(MEASURING, "normalize", "--normalize")] = False
     null_cloud: Annotated[bool, setting(MEASURING, "null_cloud", "--null-cloud")] = False
+    neighbour_rows: Annotated[str | None, setting(MEASURING, "neighbour_rows")] = None
+    intervals: Annotated[bool, setting(MEASURING, "intervals", "--intervals")] = False
     sensitivity: Annotated[bool, setting(MEASURING, "sensitivity", "--sensitivity")] = False
 
 
@@ -133,7 +135,10 @@ def status(results: Results) -> None:
 class TableName(StrEnum):
     measures = "measures"
     correlations = "correlations"
+    pooled = "pooled"
     verdicts = "verdicts"
+    classes = "classes"
+    confusions = "confusions"
     bands = "bands"
     rows = "rows"
     sensitivity = "sensitivity"
@@ -159,7 +164,7 @@ def export(
     controls: Controls = None,
 ) -> None:
     """Write a table as CSV, Parquet, LaTeX or NetCDF."""
-    from pmg_dask import correlate, open_diagrams, verdicts
+    from pmg_dask import correlate, diagnose, open_diagrams, pooled_correlations, verdicts
     from pmg_dask._base.validation import unknown
     from pmg_dask.analysis import sensitivity, tables
 
@@ -167,11 +172,14 @@ def export(
     suffix = (output and output.suffix.lower()) or ".csv"
     if suffix not in (endings := [*writers, ".nc"]):
         raise unknown("file ending", suffix, endings)
-    dataset = _open(results)
+    dataset = open_noting_gaps(results)
     frames: dict[str, Callable[[xr.Dataset], Any]] = {
         "measures": tables.measures_table,
         "correlations": partial(tables.correlations_table, controls=controls),
         "verdicts": partial(verdicts, controls=controls),
+        "pooled": pooled_correlations,
+        "classes": diagnose,
+        "confusions": tables.confusions_table,
         "bands": tables.bands_table,
         "rows": tables.rows_table,
         "sensitivity": sensitivity.sensitivity_table,
@@ -205,7 +213,7 @@ def report(
     """Write the report, one HTML file that works offline."""
     from pmg_dask import save_figures, write_report
 
-    dataset = _open(results)
+    dataset = open_noting_gaps(results)
     write_report(results, output, controls=controls)
     say(f"Report: {output}")
     if figures:
@@ -213,7 +221,7 @@ def report(
         say(f"Figures: {figures}")
 
 
-def _open(results: str) -> xr.Dataset:
+def open_noting_gaps(results: str) -> xr.Dataset:
     from pmg_dask import open_results
     from pmg_dask.report import terminal
 

@@ -70,7 +70,7 @@ def _highest(logits: Any, classes: Classes) -> dict[str, np.ndarray]:
         totals[rows] = values[rows, 0] + np.log(np.exp(block - values[rows, :1]).sum(axis=1))
     if classes.predictions is not None:
         agree = top[classes.rows, 0] == columns[classes.predictions]
-        if agree.mean() < 0.5:
+        if agree.mean() < 0.95:
             return {}
     arrays = {
         "top_columns": top,

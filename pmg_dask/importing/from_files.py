@@ -18,6 +18,7 @@ from pmg_dask._base.validation import split_names
 from pmg_dask.errors import InputError
 from pmg_dask.importing.assembly import assemble
 from pmg_dask.importing.faults import naming
+from pmg_dask.importing.heads import logits_of_head
 from pmg_dask.importing.ingest import Prepared, prepare
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
@@ -55,6 +56,8 @@ def _import_part(part: Part, keep: np.ndarray, to: Destination, hints: Hints) ->
     arrays = {role: array for role, array in part.arrays.items() if role != "split"}
     if hints.shift_predictions:
         arrays["prediction_names"] = _shifted(arrays.get("predictions"), hints.shift_predictions)
+    if of_head := logits_of_head(part):
+        arrays["logits"] = of_head
     ids = next((name for name in part.ids if not is_index(name)), None)
     prepared = prepare(
         part.axes,
@@ -80,12 +83,14 @@ def _import_part(part: Part, keep: np.ndarray, to: Destination, hints: Hints) ->
     sources = {
         role: part.sources[role] for role in [*NAMES, "prediction_names"] if role in part.sources
     }
-    if "top_logits" not in prepared.extras:
+    unused = part.unused
+    if not prepared.run.has_logits:
         sources.pop("logits", None)
+    elif of_head:
+        sources["logits"] = f"computed from {listed(part.head)}"
+        unused = [name for name in unused if name not in part.head]
     sources |= {"ids": repr(ids)} if ids else {}
-    return "\n    ".join(
-        [f"{outcome} {describe(part.axes)}", *_receipt(prepared, sources, part.unused)]
-    )
+    return "\n    ".join([f"{outcome} {describe(part.axes)}", *_receipt(prepared, sources, unused)])
 
 
 def _refuse_false_features(part: Part) -> None:

@@ -154,7 +154,13 @@ def prepare(
     rows = _by_class(embeddings, classes, scratch)
     ends = np.cumsum([0, *classes.sizes]).tolist()
     run = Run.of(axes, (rows[start:stop] for start, stop in pairwise(ends)), classes)
-    return Prepared(replace_fields(run, depth=depth), rows, classes, extras, len(repeats))
+    return Prepared(
+        replace_fields(run, depth=depth, has_logits="top_logits" in extras),
+        rows,
+        classes,
+        extras,
+        len(repeats),
+    )
 
 
 def _by_class(embeddings: Any, classes: Classes, folder: str | None) -> Spool:

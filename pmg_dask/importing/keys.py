@@ -15,6 +15,7 @@ from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows
 from pmg_dask.errors import InputError
 from pmg_dask.importing.containers import ALONE, Arrays, axis_names
+from pmg_dask.importing.heads import read_head
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.roles import (
     NAMES,
@@ -74,6 +75,8 @@ def _part(arrays: Arrays, key: str, hints: Hints, alone: bool) -> Part:
             part.fill(role, arrays[name](), _source(name))
     if part.sources.get("logits") == part.sources.get("predictions"):
         part.drop("logits")
+    if {"predictions", "logits"} & part.arrays.keys() == {"predictions"}:
+        part.head = read_head(arrays, others)
     for name in filter(is_identifier, others if alone else of_split):
         if _source(name) not in part.sources.values():
             try:

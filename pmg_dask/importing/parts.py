@@ -18,6 +18,7 @@ class Part:
     axes: dict[str, str] = field(default_factory=dict)  # those that the file itself states
     unused: list[str] = field(default_factory=list)  # its other keys or columns
     feature_names: list[str] = field(default_factory=list)  # of a table with a column for each
+    head: dict[str, np.ndarray] = field(default_factory=dict)  # a linear classifier, by its keys
 
     def fill(self, role: str, array: Any, source: str) -> None:
         self.arrays[role], self.sources[role] = array, source

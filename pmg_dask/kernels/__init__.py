@@ -11,8 +11,8 @@ A `@kernel` loops over its share of the work items:
 
 The first array among the arguments picks the device. Kernels may call `@inline` functions and
 the names in `primitives`. They keep to the Python that both compilers take: no allocation, no
-slices, no chained comparisons, and no bare constant assigned to a variable (`real(0.0)` and
-`whole(0)` make variables).
+slices, no chained comparisons, and no bare constant assigned to a variable (`real(0.0)`,
+`wide(0.0)` and `whole(0)` make variables).
 
 A `@lane_kernel` is written for one item, in `Real` numbers, and branches on them only through
 `where`. On a GPU a `Real` is one thread's float64. On a CPU it is a SIMD vector that holds the

@@ -40,6 +40,11 @@ first_item = whole
 
 
 @intrinsic
+def wide(typing: Any, x: Any) -> Any:
+    return types.float64(types.float64), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
 def item_step(typing: Any) -> Any:
     return types.int64(), lambda context, builder, signature, args: ir.IntType(64)(1)
 

@@ -34,6 +34,10 @@ def whole(x: Any) -> int:
     return cupy.int64(x)
 
 
+def wide(x: Any) -> float:
+    return cupy.float64(x)
+
+
 def lowest_bit(word: int) -> int:
     lowest = cupy.uint64(word) & -cupy.uint64(word)
     return cupy.int64(cupy.log2(cupy.float32(lowest)) + cupy.float32(0.5))

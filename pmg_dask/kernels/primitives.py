@@ -32,6 +32,11 @@ def whole(x: Any) -> int:
 
 
 @primitive
+def wide(x: Any) -> float:
+    """A float64 variable, in a kernel that has no lanes."""
+
+
+@primitive
 def lowest_bit(word: int) -> int:
     """The position of the lowest set bit of a non-zero int64."""
 

@@ -1,6 +1,6 @@
 """The built-in measures. docs/measures.md defines each.
 
-To add one, write its step here and list it in `STEPS`.
+Those that see a whole run are in `between`. To add one, write its step here and list it in `STEPS`.
 """
 
 from __future__ import annotations
@@ -10,13 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pmg_dask.geometry import shape
+from pmg_dask._base.arrays import to_host
+from pmg_dask.geometry import ratios, shape, spectrum
 from pmg_dask.geometry.curvature import local_curvatures
 from pmg_dask.geometry.determinant import local_determinants
 from pmg_dask.geometry.dimension import local_dimensions
 from pmg_dask.geometry.distances import Distances
 from pmg_dask.geometry.moments import between_classes, moments
 from pmg_dask.geometry.stacking import Stack
+from pmg_dask.measures.between import COLLAPSE, FEW_SHOT, LOGITS, OVERLAP
 from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import (
@@ -48,6 +50,39 @@ DIMENSION = AtEachPoint(
     name_rows=lambda rows, radii: {"mle": rows[0], "tle": rows[1]},
     no_points_reason="most points are equally far from all their neighbours",
     cost=lambda n, p: Cost(seconds=5e-6 * n),
+)
+
+
+def _log_ratios(stacked: Stack, distances: Distances, inner: int) -> list[np.ndarray]:
+    """For each cloud: the distance to neighbour 2 × `inner`, over that to neighbour `inner`."""
+    squared = to_host(distances.radii).astype(np.float64)
+    with np.errstate(all="ignore"):  # a cloud that is too small, or has points to merge
+        logs = np.log(squared[:, :, 2 * inner - 1] / squared[:, :, inner - 1]) / 2
+    return [np.nan_to_num(row[:n], posinf=0) for row, n in zip(logs, stacked.sizes, strict=True)]
+
+
+TWONN = FromDistances(
+    name="twonn",
+    version=1,
+    measures={"twonn": "Intrinsic dimension, from the two nearest neighbours"},
+    neighbours=lambda settings: 2,
+    least_points=10,
+    function=lambda stacked, distances, settings: [
+        Outcome({"twonn": ratios.twonn(logs)}) for logs in _log_ratios(stacked, distances, 1)
+    ],
+)
+
+GRIDE = FromDistances(
+    name="gride",
+    version=1,
+    measures={"gride": "Intrinsic dimension, from neighbours k / 2 and k"},
+    parameters=("k",),
+    neighbours=lambda settings: int(settings.k),
+    function=lambda stacked, distances, settings: [
+        Outcome({"gride": ratios.gride(logs, int(settings.k) // 2)})
+        for logs in _log_ratios(stacked, distances, int(settings.k) // 2)
+    ],
+    cost=lambda n, p: Cost(seconds=5e-4 + 1e-6 * n),
 )
 
 
@@ -187,9 +222,9 @@ DIAGRAM = FromDistances(
 
 
 def _moments(stacked: Stack, distances: Distances, settings: Settings) -> list[Outcome]:
-    means, variances, ratios = moments(stacked, distances)
+    means, variances, dimensions = moments(stacked, distances)
     outcomes = []
-    for n, mean, variance, ratio in zip(stacked.sizes, means, variances, ratios, strict=True):
+    for n, mean, variance, ratio in zip(stacked.sizes, means, variances, dimensions, strict=True):
         values = {"variance": float(variance), "participation_ratio": float(ratio)}
         # Even a single point has a mean, which the other classes need.
         outcome = Outcome(values, data={"mean": mean.astype("<f8").tobytes()})
@@ -259,6 +294,26 @@ VOLUME = PerCloud(
 )
 
 
+def _spectrum(x: np.ndarray, info: CloudInfo, settings: Settings) -> Outcome:
+    if not len(values := spectrum.eigenvalues(x)):
+        return Outcome.undefined("needs 2 distinct points, and has 1")
+    return Outcome(spectrum.summaries(values), {"spectrum_decay": "the rank is below 3"})
+
+
+SPECTRUM = PerCloud(
+    name="spectrum",
+    version=1,
+    measures={
+        "effective_rank": "Exponential of the entropy of the covariance's eigenvalues",
+        "pca_dimension": "Principal axes that hold 90% of the variance",
+        "top_variance_share": "Share of the variance along the first principal axis",
+        "spectrum_decay": "Exponent of the power law by which the eigenvalues fall",
+    },
+    function=_spectrum,
+    cost=lambda n, p: Cost(3e-4 + 3e-10 * n * p * min(n, p), 32 * n * p),
+)
+
+
 def _nonconvexity(x: np.ndarray, info: CloudInfo, settings: Settings) -> Outcome:
     rng = np.random.default_rng(settings.random_seed)
     return Outcome({"nonconvexity": shape.nonconvexity(x, rng)})
@@ -299,11 +354,18 @@ def _of_null_cloud(step: ClassStep) -> ClassStep:
 
 STEPS: list[Step] = [
     DIMENSION,
+    TWONN,
+    GRIDE,
     CURVATURE,
     DETERMINANT,
     DIAGRAM,
     MOMENTS,
     SEPARATION,
+    OVERLAP,
+    LOGITS,
+    FEW_SHOT,
+    COLLAPSE,
+    SPECTRUM,
     VOLUME,
     CONVEXITY,
 ]
@@ -314,6 +376,8 @@ DEFAULTS = (
     *("paper_curvature", "curvature", "curvature_fit", "gaussian_curvature"),
     *DIAGRAM.measures,
     *BASELINES,
+    *OVERLAP.measures,
+    *LOGITS.measures,
 )
 
 

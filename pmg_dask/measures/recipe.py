@@ -10,16 +10,18 @@ import cloudpickle
 from pmg_dask._base.axes import ABOUT_CELLS, AXES
 from pmg_dask._base.validation import split_names, unknown
 from pmg_dask.errors import InputError
+from pmg_dask.measures.between import LOGITS, OVERLAP
 from pmg_dask.measures.builtin import DEFAULTS, NULL_STEPS, STEPS
 from pmg_dask.measures.custom import Function, load_measure, step_of
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import AcrossClasses, ClassStep, Step
+from pmg_dask.measures.steps import AcrossClasses, ClassStep, Step, WholeRun
 
 Measures: TypeAlias = str | Iterable[str | Function | Step] | None
 """What callers may pass as `measures`."""
 
 _BUILT_IN = {name: step for step in [*STEPS, *NULL_STEPS] for name in step.measures}
-_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "cells", "default"}
+_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "cells", "tiles", "default"}
+_RESERVED |= {*OVERLAP.figures, *OVERLAP.lists}
 
 
 class Recipe:
@@ -31,6 +33,8 @@ class Recipe:
         Of the measures, by name and in order.
     steps
         Those that workers compute for each class, by name.
+    whole_run
+        Those of them that see a whole run at once.
     across_classes
         The steps that combine the outcomes of a run's classes, by name.
     names
@@ -39,13 +43,19 @@ class Recipe:
         For each of `steps`, what its outcomes are saved under.
     """
 
-    def __init__(self, settings: Settings, custom: Sequence[Step] = ()) -> None:
-        """`custom` holds the steps of any measures in the settings that are not built in."""
-        self.settings, self.custom = settings, tuple(custom)
+    def __init__(
+        self, settings: Settings, custom: Sequence[Step] = (), logits: bool = True
+    ) -> None:
+        """`custom` holds the steps of any measures in the settings that are not built in.
+
+        Without `logits`, the measures that need them are not among the defaults.
+        """
+        self.settings, self.custom, self._logits = settings, tuple(custom), logits
+        defaults = [name for name in DEFAULTS if logits or name not in LOGITS.measures]
         known = _BUILT_IN | {name: step for step in custom for name in step.measures}
         wanted: list[str] = []
         for name in settings.measures or ["default"]:
-            wanted += DEFAULTS if name == "default" else [name]
+            wanted += defaults if name == "default" else [name]
         if settings.null_cloud:
             wanted += [f"null_{name}" for name in wanted if f"null_{name}" in known]
 
@@ -62,6 +72,7 @@ class Recipe:
             self.names[step.name].append(name)
             self.meanings[name] = step.measures[name]
         self.keys = {name: step.key(settings) for name, step in self.steps.items()}
+        self.whole_run = {name: s for name, s in self.steps.items() if isinstance(s, WholeRun)}
 
     @classmethod
     def of(cls, settings: Settings, measures: Measures = None) -> Recipe:
@@ -90,7 +101,10 @@ class Recipe:
         return _restore, (self.settings, cloudpickle.dumps(self.custom))
 
     def changed(self, **settings: Any) -> Recipe:
-        return Recipe(self.settings.changed(**settings), self.custom)
+        return Recipe(self.settings.changed(**settings), self.custom, self._logits)
+
+    def given_logits(self, logits: bool) -> Recipe:
+        return Recipe(self.settings, self.custom, logits)
 
     def moved_by(self, setting: str) -> list[str]:
         """The measures whose values depend on a setting."""

@@ -28,6 +28,12 @@ def _k(value: Any) -> Any:
     return value if value == "auto" else int(value)
 
 
+def _neighbour_rows(value: Any) -> Any:
+    if value != "all" and not (str(value).isdecimal() and int(value) > 0):
+        raise ValueError("must be 'all' or a number of rows")
+    return value if value == "all" else int(value)
+
+
 class Sensitivity(Section):
     """Other values to try, one setting at a time."""
 
@@ -81,6 +87,17 @@ class Settings(Section):
         lt=1,
         description="The same share, for the measures whose names begin with `fine_`.",
     )
+    purity_k: int = Field(
+        default=10, ge=2, le=256, description="Neighbours for purity and rivals, from 2 to 256."
+    )
+    neighbour_rows: Annotated[Literal["all"] | int, BeforeValidator(_neighbour_rows)] = Field(
+        default=100_000,
+        description="The most rows of a run whose neighbours are found, or `all`. A larger run "
+        "has a seeded sample of each class asked about, and is still searched whole.",
+    )
+    shots: int = Field(
+        default=5, ge=1, description="The examples of each class that `few_shot_snr` assumes."
+    )
     sample_size: Annotated[Literal["equal", "all"] | int, BeforeValidator(_sample_size)] = Field(
         default="equal",
         description="The points to measure of each class: `equal` for one common size, `all`, or "
@@ -103,6 +120,11 @@ class Settings(Section):
         default=False,
         description="Also measure a Gaussian with each class's covariance, as `null_tle` and so "
         "on.",
+    )
+    intervals: bool = Field(
+        default=False,
+        description="Also measure halves of each class, which gives each value a 95% interval "
+        "and each measure a reliability.",
     )
     sensitivity: Annotated[bool | Sensitivity, BeforeValidator(_sensitivity)] = Field(
         default=False,

@@ -1,7 +1,8 @@
 """The kinds of step. A step is one computation, from whose outcome several measures are read.
 
 `PerCloud` is any function of one cloud. `FromDistances` and `AtEachPoint` start from a cloud's
-distances, which are computed once for all of them. `AcrossClasses` sees every class of a run.
+distances, which are computed once for all of them. `AcrossClasses` combines a summary of each class
+of a run, and `WholeRun` sees all its rows.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from pmg_dask.geometry.distances import Distances
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods
 from pmg_dask.geometry.stacking import Stack
 from pmg_dask.measures.outcome import Outcome, Unfinished
+from pmg_dask.measures.run_view import RunView
 from pmg_dask.measures.settings import Settings
 
 
@@ -37,6 +39,7 @@ class CloudInfo(NamedTuple):
     axes: Mapping[str, str] = {}
     gpu: bool = False  # whether the worker has one
     left_out: bytes = b""  # the positions of the rows that screening found odd, as "<u4"
+    half: int = 0  # if not 0, which of the seeded halves of the usable rows is measured
 
 
 class Cost(NamedTuple):
@@ -170,3 +173,22 @@ class AcrossClasses(Step):
 
     def depends_on(self, setting: str, measure: str) -> bool:
         return super().depends_on(setting, measure) or self.per_class.depends_on(setting, measure)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeRun(ClassStep):
+    """A function of a run's rows, logits or neighbours, with an outcome for each class asked for.
+
+    A value named as a measure, followed by `_se`, is that measure's standard error.
+    """
+
+    sees: Sees = Sees.STORED
+    function: Callable[[RunView, Settings], Sequence[Outcome]]
+    run_cost: Callable[[int, int, int], Cost]  # given the run's rows, features and classes
+    screened: bool = True  # whether it needs to know the odd rows
+    searches: bool = False  # whether it needs each row's neighbours, which tiles then find
+
+    # Further variables of the Dataset, which are no measures: the meanings of some of an
+    # outcome's values, and of some of its data, which are text.
+    figures: Mapping[str, str] = field(default_factory=dict)
+    lists: Mapping[str, str] = field(default_factory=dict)

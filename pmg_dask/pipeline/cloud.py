@@ -24,10 +24,12 @@ from pmg_dask.measures.steps import CloudInfo
 from pmg_dask.pipeline.loop import InProcess, Workload
 from pmg_dask.plan.cells import Plan
 from pmg_dask.store.runs import Run
+from pmg_dask.store.sources import OneCloud
 from pmg_dask.topology.graph import Graph, sparse_graphs
 from pmg_dask.topology.homology import bars
 
-_OF_A_CLOUD = [name for name in Settings.model_fields if name not in ("measures", "sensitivity")]
+_OF_A_STUDY = "measures", "sensitivity", "intervals", "purity_k", "neighbour_rows", "shots"
+_OF_A_CLOUD = [name for name in Settings.model_fields if name not in _OF_A_STUDY]
 _AT_A_POINT = ["k", "curvature_k", "tangent_dim", "normalize"]
 
 H2_UP_TO = 1000
@@ -88,7 +90,7 @@ def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
     whole = recipe.settings.sample_size == "equal"  # one cloud is its own common size
     plan = Plan([run], recipe, fixed_sizes=[None] if whole else None)
     workload = Workload(plan.with_k_chosen(lambda cell: x), screen=False)
-    workload.run(InProcess(lambda cell: x, on_gpu(x), on_error=_raise))
+    workload.run(InProcess(OneCloud(x), on_gpu(x), on_error=_raise))
     tally = workload.tally
     result = Measurement({name: float(tally.values[name][0]) for name in recipe.meanings})
     result.reasons = {name: why for each in tally.reasons()[0] for name, why in each.items()}
@@ -237,7 +239,8 @@ def _defaults_for_one_cloud(settings: Settings) -> Recipe:
 def _for_one_cloud(settings: Settings, measures: Measures) -> Recipe:
     """The defaults are cut down to those that one cloud has."""
     recipe = Recipe.of(settings, measures)
-    across = {name for step in recipe.across_classes for name in recipe.names[step]}
+    steps = [*recipe.across_classes, *recipe.whole_run]
+    across = {name for step in steps for name in recipe.names[step]}
     if asked := across.intersection(recipe.settings.measures or ()):
         raise InputError(f"{asked.pop()} compares classes with each other: use analyze")
     if not across:

@@ -8,12 +8,17 @@ import xarray as xr
 
 from pmg_dask.analysis import sensitivity
 from pmg_dask.pipeline.loop import Workload
-from pmg_dask.results.dataset import GivenRows, to_dataset
+from pmg_dask.results.dataset import to_dataset
+from pmg_dask.results.intervals import with_intervals
+from pmg_dask.store.sources import Source
 
 
-def dataset_of(workload: Workload, given_rows: GivenRows) -> xr.Dataset:
+def dataset_of(workload: Workload, source: Source) -> xr.Dataset:
+    dataset = to_dataset(workload.tally, source)
+    if workload.tally.plan.recipe.settings.intervals:
+        dataset = with_intervals(dataset, workload.tally, workload.halves)
     others = {change: to_dataset(tally) for change, tally in workload.variants.items()}
-    return sensitivity.attach(to_dataset(workload.tally, given_rows), others)
+    return sensitivity.attach(dataset, others)
 
 
 def warn_of_failures(dataset: xr.Dataset) -> None:

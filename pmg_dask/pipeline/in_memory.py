@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from pmg_dask._base.arrays import Array, as_embeddings, namespace, on_gpu
+from pmg_dask._base.arrays import as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
 from pmg_dask._base.reference import described
+from pmg_dask.importing.extras import extras_of
 from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.loop import InProcess, Workload
-from pmg_dask.plan.cells import Cell, Plan
+from pmg_dask.plan.cells import Plan
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.runs import Run
+from pmg_dask.store.sources import Arrays, InMemory, Source
 
 _LOG = logging.getLogger("pmg_dask")
 
@@ -30,6 +34,7 @@ def analyze(
     *,
     class_names: Any = None,
     accuracy: Any = None,
+    ids: Any = None,
     prediction_names: Any = None,
     unlabelled: Any = None,
     trust_predictions: bool = False,
@@ -57,6 +62,8 @@ def analyze(
         The names of the classes 0, 1, and so on.
     accuracy : dict or list, optional
         Each class's held-out accuracy, in place of that of `predictions`.
+    ids : array_like of shape (samples,), optional
+        Each row's id or path, by which the rows to look at are then named too.
     prediction_names : list or dict, optional
         The class that each number, or column, of `predictions` stands for, if the labels number
         them otherwise.
@@ -94,30 +101,50 @@ def analyze(
     {'model': 1, 'seed': 1, 'layer': 1, 'label': 6}
     """
     recipe = Recipe.of(Settings.parse(settings), measures)
-    x = as_embeddings(embeddings)
-    xp = namespace(x)
-    classes = group_rows(
-        len(x),
+    axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
+    run, arrays = run_in_memory(
+        place(axes),
+        embeddings,
         labels,
         predictions,
-        class_names,
-        accuracy,
+        ids=ids,
+        class_names=class_names,
+        accuracy=accuracy,
         prediction_names=prediction_names,
         unlabelled=unlabelled,
         trust_predictions=trust_predictions,
     )
-    axes = dict(dataset=dataset, model=model, seed=seed, split=split, layer=layer, epoch=epoch)
-    run = Run.of(place(axes), (x[xp.asarray(rows)] for rows in classes.members()), classes)
-    order = xp.asarray(classes.rows)
-
-    def rows_of(cell: Cell) -> Array:
-        return x[order[cell.start : cell.start + cell.n_samples]]
-
-    workload = Workload(Plan([replace(run, depth=depth)], recipe).with_k_chosen(rows_of))
-    workload.run(InProcess(rows_of, on_gpu(x), on_error=_log))
-    results = dataset_of(workload, lambda run: classes.rows)
+    runs = [replace(run, depth=depth)]
+    results = measure_here(runs, InMemory(runs, [arrays]), recipe, on_gpu(arrays.embeddings))
     warn_of_failures(results)
     return results
+
+
+def run_in_memory(
+    axes: dict[str, str],
+    embeddings: Any,
+    labels: Any,
+    predictions: Any = None,
+    ids: Any = None,
+    **labelling: Any,
+) -> tuple[Run, Arrays]:
+    """Check a run and sort its rows into classes. `labelling` is for `group_rows`."""
+    x = as_embeddings(embeddings)
+    if predictions is not None and not hasattr(predictions, "shape"):
+        predictions = np.asarray(predictions)
+    classes = group_rows(len(x), labels, predictions, **labelling)
+    extras = extras_of(len(x), classes, ids, predictions)
+    run = Run.of(axes, (x[namespace(x).asarray(rows)] for rows in classes.members()), classes)
+    return replace(run, has_logits="top_logits" in extras), Arrays(x, classes, extras)
+
+
+def measure_here(runs: Sequence[Run], source: Source, recipe: Recipe, gpu: bool) -> xr.Dataset:
+    """What a sweep of these runs gives, computed in this process and saved nowhere."""
+    plan = Plan(runs, recipe.given_logits(any(run.has_logits for run in runs)))
+    plan = plan.with_k_chosen(lambda cell: source.clouds(runs[cell.run], [cell.position])[0])
+    workload = Workload(plan)
+    workload.run(InProcess(source, gpu, on_error=_log))
+    return dataset_of(workload, source)
 
 
 def _log(cell: str, error: Exception) -> None:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from pmg_dask._base.arrays import Array, device_name
-from pmg_dask.plan import tasks
-from pmg_dask.plan.cells import Cell, Plan
-from pmg_dask.plan.cost import input_bytes
+from pmg_dask._base.arrays import device_name
+from pmg_dask.pipeline.searches import Searches
+from pmg_dask.plan import run_tasks, tasks
+from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.cost import AnyWork
+from pmg_dask.plan.jobs import RunWork
 from pmg_dask.plan.tasks import OnError, Record, Work
-from pmg_dask.plan.variants import variants_of
+from pmg_dask.plan.variants import halves_of, variants_of
 from pmg_dask.results.tally import ScreeningTally, Tally
+from pmg_dask.store.sources import Source
 
 if TYPE_CHECKING:
     from pmg_dask.results.folder import ResultsFolder
@@ -27,30 +31,43 @@ _BATCH_BYTES = 2**27
 class Executor(Protocol):
     """Where work is computed."""
 
+    @property
+    def source(self) -> Source: ...
+
     def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
-        """Compute what `tally` lacks. `doing` begins a message, as in "Measuring"."""
+        """Compute the cells that `tally` lacks. `doing` begins a message, as in "Measuring"."""
+
+    def compute_runs(self, works: Sequence[RunWork], tally: Tally) -> Arrivals:
+        """Compute the steps that see whole runs, or their tiles."""
 
 
 @dataclass(frozen=True)
 class InProcess:
     """Computes in the caller's process, on the device that holds the rows."""
 
-    rows_of: Callable[[Cell], Array]
+    source: Source
     gpu: bool
     on_error: OnError
 
     def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
         recipe, device = tally.plan.recipe, device_name(self.gpu)
-        count = max(1, _BATCH_BYTES // max(map(input_bytes, works)))
+        count = max(1, _BATCH_BYTES // max(work.input_bytes for work in works))
         for start in range(0, len(works), count):
             batch = works[start : start + count]
-            clouds = [self.rows_of(work.cell) for work in batch]
+            clouds = []
+            for run, cells in groupby((work.cell for work in batch), lambda cell: cell.run):
+                clouds += self.source.clouds(tally.runs[run], [cell.position for cell in cells])
             interims = tasks.geometry(clouds, batch, recipe, self.gpu, self.on_error)
             yield device, tasks.ripser(interims, recipe, self.on_error)
 
+    def compute_runs(self, works: Sequence[RunWork], tally: Tally) -> Arrivals:
+        recipe, device = tally.plan.recipe, device_name(self.gpu)
+        for work in works:
+            yield device, run_tasks.compute(self.source, [work], recipe, self.gpu, self.on_error)
+
 
 class Workload:
-    """A plan and its sensitivity variants, with a tally of each.
+    """A plan, its sensitivity variants and its halves, with a tally of each.
 
     The rows are screened first, since the common size depends on how many of them are usable.
     With a `folder`, what is saved there counts as done, and new records are saved as they arrive.
@@ -60,15 +77,16 @@ class Workload:
         self, plan: Plan, folder: ResultsFolder | None = None, screen: bool = True
     ) -> None:
         self._plan, self._folder = plan, folder
-        self._screening = ScreeningTally(plan) if screen and plan.draws_samples else None
+        self._screening = ScreeningTally(plan) if screen and plan.needs_screening else None
         if self._screening:
             self._load([self._screening])
         self._open_tallies()
 
-    def missing(self) -> list[Work]:
+    def missing(self) -> list[AnyWork]:
         """What is left to do. Until the rows are screened, it assumes that all are usable."""
-        tallies = [self._screening, self.tally, *self.variants.values()]
-        return [work for tally in tallies if tally for work in tally.missing()]
+        tallies = [self._screening, *self._tallies()]
+        of_cells = [work for tally in tallies if tally for work in tally.missing()]
+        return [*of_cells, *Searches(self.tally, self._folder).works]
 
     def run(self, executor: Executor) -> None:
         screening = self._screening
@@ -76,10 +94,18 @@ class Workload:
             self._open_tallies()
             if self._folder:
                 self._folder.begin(self.tally.plan)
-        tallies = [self.tally, *self.variants.values()]
+        tallies = self._tallies()
+        if self.tally.plan.jobs:
+            self._fill_runs(executor)
         self._fill(self.tally, tallies, executor, "Measuring")
         for (setting, value), tally in self.variants.items():
             self._fill(tally, tallies, executor, f"With {setting} = {value}, measuring")
+        for i, tally in enumerate(self.halves, 1):
+            doing = f"For the intervals ({i} of {len(self.halves)}), measuring halves of"
+            self._fill(tally, [tally], executor, doing)
+
+    def _tallies(self) -> list[Tally]:
+        return [self.tally, *self.variants.values(), *self.halves]
 
     def _open_tallies(self) -> None:
         plan = self._plan
@@ -90,7 +116,8 @@ class Workload:
             each.check_sizes()
         self.tally = Tally(plan)
         self.variants = {change: Tally(variant) for change, variant in variants.items()}
-        self._load([self.tally, *self.variants.values()])
+        self.halves = [Tally(half) for half in halves_of(plan)]
+        self._load(self._tallies())
 
     def _load(self, tallies: Sequence[Tally]) -> None:
         if self._folder:
@@ -109,8 +136,21 @@ class Workload:
             return False
         with closing(executor.compute(works, tally, doing)) as arrivals:
             for device, records in arrivals:
-                if self._folder:
-                    self._folder.save(records, device)
-                for each in everyone:
-                    each.add(records, device)
+                self._keep(records, device, everyone)
         return True
+
+    def _fill_runs(self, executor: Executor) -> None:
+        searches = Searches(self.tally, self._folder)
+        if not searches.works:
+            return
+        with closing(executor.compute_runs(searches.works, self.tally)) as arrivals:
+            for device, records in arrivals:
+                if of_classes := searches.take(records, executor.source):
+                    self._keep(of_classes, device, [self.tally])
+                    searches.tidy()
+
+    def _keep(self, records: Sequence[Record], device: str, tallies: Sequence[Tally]) -> None:
+        if self._folder:
+            self._folder.save(records, device)
+        for tally in tallies:
+            tally.add(records, device)

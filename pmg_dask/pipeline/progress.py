@@ -24,7 +24,12 @@ _LOG_SECONDS = 30
 class Monitor:
     """Shows the state of a tally, no more often than a reader needs."""
 
-    def __init__(self, tally: Tally, console: Console, show_page: Callable[[str], None]) -> None:
+    def __init__(
+        self, tally: Tally, console: Console, show_page: Callable[[str], None], tiles: int = 0
+    ) -> None:
+        """While whole runs are worked on, no cell finishes, and so many `tiles` are counted."""
+        self._tiles, self._works_done = tiles, 0
+        self._total, self._unit = tiles or len(tally.cells), "tiles" if tiles else "cells"
         self._tally, self._console, self._show_page = tally, console, show_page
         self._of_run = np.array([cell.run for cell in tally.cells])
         self._origin = time.monotonic(), self._finished()
@@ -32,14 +37,15 @@ class Monitor:
         self._next_log = time.monotonic() + _LOG_SECONDS
 
     @contextmanager
-    def watching(self) -> Iterator[Callable[[], None]]:
-        """Gives a function to call whenever the tally may have changed."""
-        total = len(self._tally.cells)
-        columns = TextColumn("Cells"), BarColumn(), MofNCompleteColumn(), "{task.description}"
+    def watching(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function to call, with the works that are done, whenever that may change."""
+        total, unit = self._total, self._unit.title()
+        columns = TextColumn(unit), BarColumn(), MofNCompleteColumn(), "{task.description}"
         with Progress(*columns, console=self._console, refresh_per_second=4) as bar:
             task = bar.add_task("", total=total)
 
-            def update(last: bool = False) -> None:
+            def update(works_done: int, last: bool = False) -> None:
+                self._works_done = works_done
                 now = time.monotonic()
                 if now < self._next_bar and not last:
                     return
@@ -49,7 +55,7 @@ class Monitor:
                 bar.update(task, completed=finished, description=pace)
                 if now > self._next_log and not self._console.is_terminal:
                     self._next_log = now + _LOG_SECONDS
-                    self._console.print(f"Cells {finished}/{total} {pace}")
+                    self._console.print(f"{unit} {finished}/{total} {pace}")
                 if now > self._next_page or last:
                     start = time.thread_time()
                     self._show_page(self._page(finished, pace))
@@ -57,9 +63,11 @@ class Monitor:
                     self._next_page = now + max(1.0, cost / _PAGE_SHARE)
 
             yield update
-            update(last=True)
+            update(self._works_done, last=True)
 
     def _finished(self) -> int:
+        if self._tiles:
+            return self._works_done
         return int((self._tally.statuses() != STATUSES.index("pending")).sum())
 
     def _pace(self, finished: int) -> str:
@@ -67,8 +75,8 @@ class Monitor:
         if finished == then:
             return "starting"
         rate = (finished - then) / (time.monotonic() - since)
-        left = timedelta(seconds=round((len(self._tally.cells) - finished) / rate))
-        return f"{rate:,.1f} cells a second, {left} left"
+        left = timedelta(seconds=round((self._total - finished) / rate))
+        return f"{rate:,.1f} {self._unit} a second, {left} left"
 
     def _page(self, finished: int, pace: str) -> str:
         tally = self._tally
@@ -83,7 +91,8 @@ class Monitor:
         return html.render(
             "sweep.html",
             finished=finished,
-            total=len(tally.cells),
+            total=self._total,
+            unit=self._unit,
             pace=pace,
             screening=screening,
             axes=[axis for axis in AXES if any(axis in run.axes for run in tally.runs)],

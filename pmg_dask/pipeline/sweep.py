@@ -116,7 +116,7 @@ def run(
                 except KeyboardInterrupt:
                     console.print("Stopped. Finished cells are saved: run it again to do the rest.")
                     raise
-        dataset = dataset_of(workload, Store(store).given_rows)
+        dataset = dataset_of(workload, Store(store))
         folder.publish(dataset)
     return dataset
 

@@ -10,22 +10,26 @@ from typing import NamedTuple
 import xxhash
 
 from pmg_dask._base.arrays import Array
-from pmg_dask._base.axes import describe
+from pmg_dask._base.axes import describe, is_training
 from pmg_dask.measures.auto_k import choose_k, representatives
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.sampling import count_draws
 from pmg_dask.measures.screening import KINDS, SCREENING
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import ClassStep
+from pmg_dask.measures.steps import ClassStep, WholeRun
+from pmg_dask.plan.jobs import Job, Screened
 from pmg_dask.plan.sizes import CommonSize, equal_sizes
 from pmg_dask.store.runs import Run
+
+_CLEAN = Outcome()
 
 
 class Cell(NamedTuple):
     """One class of one run."""
 
     run: int  # its position in the plan
+    position: int  # among the run's classes
     label: str
     start: int  # its first row in the run
     n_samples: int
@@ -37,6 +41,7 @@ class Cell(NamedTuple):
     draws: int
     comparable: bool  # false if it is too small for the common size
     draws_key: str  # the same for two cells only if their draws are the same
+    half: int
 
 
 def name_of(cell: Cell, axes: Mapping[str, str]) -> str:
@@ -57,11 +62,45 @@ class Plan:
     screened: Mapping[str, Outcome] | None = None
     # Each run's size if it is not to be worked out, such as the one that a saved sweep chose.
     fixed_sizes: Sequence[CommonSize | None] | None = None
+    half: int = 0  # if not 0, which of the seeded halves of each class is measured
 
     @cached_property
     def draws_samples(self) -> bool:
-        """Whether any step sees draws. The others take every row, and need no screening."""
         return bool(self.recipe.moved_by("sample_size"))
+
+    @cached_property
+    def needs_screening(self) -> bool:
+        return self.draws_samples or self._sees_other_classes
+
+    @property
+    def _sees_other_classes(self) -> bool:
+        return any(step.screened for step in self.recipe.whole_run.values())
+
+    @cached_property
+    def jobs(self) -> dict[str, list[Job]]:
+        """For each step that sees whole runs, its job in each run."""
+        if not self.recipe.whole_run:
+            return {}
+        classes: list[list[int]] = [[] for _ in self.runs]
+        for cell in self.cells:
+            classes[cell.run].append(cell.position)
+        trainings = {
+            _apart_from_split(run): run
+            for run in self.runs
+            if is_training(run.axes.get("split", ""))
+        }
+
+        def job(step: WholeRun, run: Run, positions: list[int]) -> Job:
+            subject = self._screened(run) if step.screened else Screened(run, ())
+            training, split = trainings.get(_apart_from_split(run)), run.axes.get("split")
+            if step.searches and training and split and not is_training(split):
+                return Job(step.name, subject, tuple(positions), self._screened(training))
+            return Job(step.name, subject, tuple(positions), None)
+
+        return {
+            name: [job(step, *each) for each in zip(self.runs, classes, strict=True)]
+            for name, step in self.recipe.whole_run.items()
+        }
 
     @cached_property
     def run_keys(self) -> dict[str, list[str]]:
@@ -98,6 +137,8 @@ class Plan:
 
     def input_keys(self, step: ClassStep) -> list[str]:
         """What the step's outcome for each cell is saved under."""
+        if jobs := self.jobs.get(step.name):
+            return [jobs[cell.run].input_key(cell.position) for cell in self.cells]
         run_keys = self.run_keys[step.name]
         return [
             step.input_key(cell.digest, cell.draws_key, cell.label, run_keys[cell.run])
@@ -112,7 +153,8 @@ class Plan:
         """The plan that screens this one's rows. A common size depends on all the classes."""
         settings = self.recipe.settings
         recipe = Recipe(Settings(measures=KINDS, normalize=settings.normalize), [SCREENING])
-        return Plan(self.runs, recipe, None if settings.sample_size == "equal" else self.classes)
+        everything = settings.sample_size == "equal" or self._sees_other_classes
+        return Plan(self.runs, recipe, None if everything else self.classes)
 
     def with_k_chosen(self, rows_of: Callable[[Cell], Array]) -> Plan:
         """Replace k = "auto" by a number, from a few of the classes."""
@@ -122,6 +164,10 @@ class Plan:
         chosen = representatives(cells, [cell.n_samples for cell in cells])
         k = choose_k([rows_of(cell) for cell in chosen], self.recipe.settings)
         return replace(self, recipe=self.recipe.changed(k=k))
+
+    def _screened(self, run: Run) -> Screened:
+        known = self.screened or {}
+        return Screened(run, tuple(known.get(digest, _CLEAN) for digest in run.digests))
 
     def _left_out(self, digest: str) -> bytes:
         outcome = self.screened.get(digest) if self.screened else None
@@ -136,12 +182,19 @@ class Plan:
         label, n, digest = run.labels[position], run.sizes[position], run.digests[position]
         left_out, usable = self._left_out(digest), self._usable(n, digest)
         size = min(usable, common.points) if common else usable
-        draws = count_draws(usable, size, settings)
+        comparable = not common or usable >= common.least
         key = digest
         if left_out:
             key += f" without {xxhash.xxh3_64_hexdigest(left_out)}"
+        if self.half:
+            usable, size = max(1, usable // 2), max(1, size // 2)
+            key += f" half {self.half} {settings.random_seed} {label}"
+        draws = count_draws(usable, size, settings)
         if size < usable:
             key += f" {draws}x{size} {settings.random_seed} {label}"
-        comparable = not common or usable >= common.least
-        about = index, label, start, n, digest, run.accuracies[position]
-        return Cell(*about, left_out, usable, size, draws, comparable, key)
+        about = index, position, label, start, n, digest, run.accuracies[position]
+        return Cell(*about, left_out, usable, size, draws, comparable, key, self.half)
+
+
+def _apart_from_split(run: Run) -> tuple[object, ...]:
+    return run.width, *((axis, value) for axis, value in run.axes.items() if axis != "split")

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from pmg_dask.errors import InputError
 from pmg_dask.measures import engine
 from pmg_dask.measures.steps import ClassStep, Cost, Sees
 from pmg_dask.plan.cells import Cell
+from pmg_dask.plan.jobs import RunWork
 from pmg_dask.plan.tasks import Work
 from pmg_dask.store.runs import run_path
+
+AnyWork: TypeAlias = Work | RunWork
 
 WORKER_BYTES = 500 * 2**20
 """What a worker takes before it holds any data."""
@@ -30,12 +34,8 @@ def cell_cost(steps: Sequence[ClassStep], cell: Cell, width: int) -> Cost:
     return Cost(seconds, memory)
 
 
-def input_bytes(work: Work) -> int:
-    return 4 * work.cell.n_samples * work.run.width
-
-
-def peak_bytes(work: Work) -> int:
-    return input_bytes(work) + work.cost.bytes
+def peak_bytes(work: AnyWork) -> int:
+    return work.input_bytes + work.cost.bytes
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Demand:
     probe_file: str = "zarr.json"  # in the folder; each worker shows that it can read this
 
     @classmethod
-    def of(cls, store: str, works: Sequence[Work]) -> Demand:
+    def of(cls, store: str, works: Sequence[AnyWork]) -> Demand:
         """The demand of a sweep that has these cells left to do."""
         if not works:
             return cls(store)
@@ -61,9 +61,9 @@ class Demand:
             tasks=len(works),
             seconds=sum(work.cost.seconds for work in works),
             worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / _USABLE_SHARE),
-            largest=f"{largest.name}, with {largest.cell.size:,} points,",
+            largest=f"{largest.name}, with {largest.points:,} points,",
             remedy="take seeded subsamples with --sample-size",
-            probe_file=f"{run_path(largest.run.axes)}/zarr.json",
+            probe_file=f"{run_path(largest.axes)}/zarr.json",
         )
 
     def check_fits(self, memory: float, holder: str) -> None:

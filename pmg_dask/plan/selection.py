@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from pmg_dask._base.arrays import Array
 from pmg_dask._base.axes import AXES
 from pmg_dask._base.validation import Names, Section, unknown
 from pmg_dask.errors import InputError, StoreError
 from pmg_dask.measures.recipe import Recipe
-from pmg_dask.plan.cells import Cell, Plan
+from pmg_dask.plan.cells import Plan
 from pmg_dask.store.embeddings import Store
-from pmg_dask.store.runs import embeddings_path
+from pmg_dask.store.runs import Run
 
 
 class Selection(Section):
@@ -30,6 +29,12 @@ class Selection(Section):
 
 def make_plan(store: Store, recipe: Recipe, select: Selection) -> Plan:
     """The plan for the store's runs and classes that are selected."""
+    runs = selected_runs(store, select)
+    plan = Plan(runs, recipe.given_logits(any(run.has_logits for run in runs)), select.label)
+    return plan.with_k_chosen(lambda cell: store.clouds(runs[cell.run], [cell.position])[0])
+
+
+def selected_runs(store: Store, select: Selection) -> list[Run]:
     runs = store.runs()
     if not runs:
         raise StoreError(f"{store.url} holds no complete run: `pmg import` adds one")
@@ -43,12 +48,7 @@ def make_plan(store: Store, recipe: Recipe, select: Selection) -> Plan:
         selected = [run for run in selected if not set(labels).isdisjoint(run.labels)]
     if not selected:
         raise InputError("no run of the store passes all the filters at once")
-
-    def rows_of(cell: Cell) -> Array:
-        path = embeddings_path(selected[cell.run])
-        return store.read(path, [(cell.start, cell.n_samples, cell.digest)])[0]
-
-    return Plan(selected, recipe, labels).with_k_chosen(rows_of)
+    return selected
 
 
 def _check_known(kind: str, wanted: Sequence[str], present: Sequence[str]) -> None:

@@ -45,8 +45,21 @@ class Work(NamedTuple):
     def name(self) -> str:
         return name_of(self.cell, self.run.axes)
 
+    @property
+    def axes(self) -> Mapping[str, str]:
+        return self.run.axes
+
+    @property
+    def input_bytes(self) -> int:
+        return 4 * self.cell.n_samples * self.run.width
+
+    @property
+    def points(self) -> int:
+        return self.cell.size
+
     def cloud_info(self, gpu: bool) -> CloudInfo:
-        return CloudInfo(self.cell.size, self.cell.label, self.run.axes, gpu, self.cell.left_out)
+        cell = self.cell
+        return CloudInfo(cell.size, cell.label, self.run.axes, gpu, cell.left_out, cell.half)
 
 
 class Record(NamedTuple):

@@ -1,4 +1,4 @@
-"""The further plans of a sensitivity analysis: other k, τ and sample sizes."""
+"""Further plans: other k, τ and sample sizes for sensitivity, and halves for intervals."""
 
 from __future__ import annotations
 
@@ -6,6 +6,18 @@ from dataclasses import replace
 
 from pmg_dask.measures.settings import Sensitivity
 from pmg_dask.plan.cells import Plan
+
+SPLITS = 6
+"""How many times each class is cut in two for its intervals."""
+
+
+def halves_of(plan: Plan) -> list[Plan]:
+    """Plans of which the first and second share no row of a class, and so on."""
+    moved = plan.recipe.moved_by("sample_size")
+    if not plan.recipe.settings.intervals or not moved:
+        return []
+    recipe = plan.recipe.changed(measures=moved, null_cloud=False)
+    return [replace(plan, recipe=recipe, half=half) for half in range(1, 2 * SPLITS + 1)]
 
 
 def variants_of(plan: Plan) -> dict[tuple[str, float], Plan]:

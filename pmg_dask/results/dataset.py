@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib import metadata
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -19,24 +19,24 @@ from pmg_dask.measures.screening import rows_of_kind
 from pmg_dask.plan.cells import Plan
 from pmg_dask.results.tally import STATUSES, Tally
 from pmg_dask.store.runs import Run
+from pmg_dask.store.sources import Source
 
 _PACKAGES = "pmg-dask", "numpy", "numba", "ripser"
 _LISTED_ROWS = 1000
 
-GivenRows: TypeAlias = Callable[[Run], np.ndarray]
-"""Where each of a run's rows stood in the user's data."""
 
-
-def to_dataset(tally: Tally, given_rows: GivenRows | None = None) -> xr.Dataset:
+def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
     """A variable per measure, and those of `ABOUT_CELLS`, over the axes that the runs use.
 
-    Odd rows are always counted, but can be listed only with `given_rows`.
+    Odd rows are always counted, but can be listed only with the `source` of the rows.
     """
     cells, recipe = tally.cells, tally.plan.recipe
     axes = coordinates(tally.plan)
     coords = {axis: values for axis, (values, _) in axes.items()}
     index = tuple(at for _, at in axes.values())
     meanings = ABOUT_CELLS | recipe.meanings
+    for step in recipe.whole_run.values():
+        meanings |= {**step.figures, **step.lists}
     variables = {}
 
     def add(name: str, values: Any, dtype: Any = float, absent: Any = np.nan) -> None:
@@ -61,9 +61,14 @@ def to_dataset(tally: Tally, given_rows: GivenRows | None = None) -> xr.Dataset:
     add("same_rows", [not run.accuracy_given for run in runs], bool, False)
     if "layer" in coords:
         add("layer_depth", [run.depth for run in runs])
-    if given_rows:
+    if source:
         for name, kind in ("duplicate_rows", "copies"), ("wild_rows", "wild"):
-            add(name, _listed_rows(tally, screened, kind, given_rows), object, "")
+            add(name, _listed_rows(tally, screened, kind, source), object, "")
+    for step in recipe.whole_run.values():
+        for name in step.figures:
+            add(name, tally.notes[name])
+        for name in step.lists:
+            add(name, tally.notes[name], object, "")
     add("status", np.array(STATUSES, object)[tally.statuses()], object, "")
     add("reason", _reason_texts(tally), object, "")
     attrs = {
@@ -79,11 +84,10 @@ def to_dataset(tally: Tally, given_rows: GivenRows | None = None) -> xr.Dataset:
     return xr.Dataset(variables, coords, attrs)
 
 
-def _listed_rows(
-    tally: Tally, screened: Sequence[Outcome], kind: str, given_rows: GivenRows
-) -> list[str]:
+def _listed_rows(tally: Tally, screened: Sequence[Outcome], kind: str, source: Source) -> list[str]:
     """For each cell, the numbers of its odd rows of one kind, with spaces between them."""
-    numbers = lru_cache(1)(lambda run: given_rows(tally.runs[run]))  # cells come run by run
+    # Cells come run by run.
+    numbers: Any = lru_cache(1)(lambda run: source.array(tally.runs[run], "rows"))
     lines = []
     for cell, outcome in zip(tally.cells, screened, strict=True):
         if outcome.values.get(kind):

@@ -23,7 +23,7 @@ from pmg_dask.errors import StoreError
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.tasks import Record
-from pmg_dask.results import format1, saved_plan
+from pmg_dask.results import format1, saved_plan, tiles
 from pmg_dask.results.dataset import to_dataset
 from pmg_dask.results.tally import Tally, keep_outcomes, positions
 
@@ -81,6 +81,8 @@ class ResultsFolder:
         files: dict[str, Any] = {}
         encoding = {name: {"chunks": array.shape} for name, array in dataset.variables.items()}
         dataset.to_zarr(files, zarr_format=2, consolidated=True, encoding=encoding)
+        if not (dataset.status == "failed").any():
+            self.folder.remove(tiles.FOLDER)  # of searches that were given up
         for name in self.folder.names():
             if name != _PACKS and self.folder.read(f"{name}/.zarray"):
                 self.folder.remove(name)
@@ -152,6 +154,7 @@ class ResultsFolder:
         dataset = xr.open_zarr(self.url, chunks=None, zarr_format=2, consolidated=True).load()
         # Zarr keeps no order, and gives text a type that much of xarray and pandas cannot use.
         order = dict.fromkeys(["accuracy", *dataset.attrs["measures"].split(), *ABOUT_CELLS])
+        order |= dict.fromkeys(sorted(map(str, dataset)))
         texts = {n: x.astype(object) for n, x in dataset.variables.items() if x.dtype.kind == "T"}
         return dataset.assign(texts)[[name for name in order if name in dataset]].drop_encoding()
 

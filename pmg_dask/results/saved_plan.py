@@ -36,7 +36,7 @@ def request(plan: Plan) -> dict[str, Any]:
         "settings": recipe.settings.model_dump(),
         "measures": list(recipe.meanings),
         "steps": recipe.keys,
-        "screening": SCREENING.key(recipe.settings) if plan.draws_samples else None,
+        "screening": SCREENING.key(recipe.settings) if plan.needs_screening else None,
         "custom": custom,
         "classes": plan.classes,
         "runs": [vars(run) for run in plan.runs],

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from pmg_dask.measures.outcome import Outcome, average
-from pmg_dask.measures.steps import AcrossClasses, Cost, Sees
+from pmg_dask.measures.steps import AcrossClasses, Cost, Sees, WholeRun
 from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.cost import cell_cost
+from pmg_dask.plan.jobs import Job
 from pmg_dask.plan.tasks import Record, RunInfo, Work
 from pmg_dask.store.runs import embeddings_path
 
@@ -29,6 +31,12 @@ class Tally:
         self.plan, self.runs, self.cells = plan, plan.runs, plan.cells
         recipe, count = plan.recipe, len(plan.cells)
         self.values = {name: np.full(count, np.nan) for name in [*recipe.meanings, "duplicates"]}
+        # What whole-run steps give beside their measures, standard errors included.
+        self.notes: dict[str, list[Any]] = {}
+        for whole in recipe.whole_run.values():
+            errors = [f"{name}_se" for name in whole.measures]
+            self.notes |= {name: [np.nan] * count for name in [*whole.figures, *errors]}
+            self.notes |= {name: [""] * count for name in whole.lists}
         self.devices: set[str] = set()
         self.traceback = ""  # of the first failure
 
@@ -61,6 +69,8 @@ class Tally:
                 for step in self._steps:
                     self._enter(row, step.name, average([screening], recipe.names[step.name]))
         self._states[self._unscreened] = _FAILED
+        if self._unscreened.any():
+            self._skip_damaged_runs()
 
     def add(self, records: Sequence[Record], device: str) -> None:
         """Take in the records that belong to this plan. A failure never replaces a result."""
@@ -81,6 +91,10 @@ class Tally:
             for row in rows:
                 self._states[row, column] = STATUSES.index(outcome.status)
                 self._enter(row, step.name, outcome)
+                if step.name in recipe.whole_run:
+                    for name, note in {**draws[0].values, **draws[0].data}.items():
+                        if name in self.notes:
+                            self.notes[name][row] = note
                 if merged and step.sees is not Sees.NULL:
                     self.values["duplicates"][row] = sum(merged) / len(merged)
             if outcome.status == "failed":
@@ -103,9 +117,10 @@ class Tally:
             self.traceback = ""
 
     def missing(self) -> list[Work]:
-        """The pending or failed steps, each distinct input once."""
+        """The pending or failed steps, each distinct input once, apart from whole-run steps."""
         runs = [RunInfo(run.axes, run.width, embeddings_path(run)) for run in self.runs]
         lacking = (self._states > _UNDEFINED) & ~self._unscreened[:, None]
+        lacking[:, [step.name in self.plan.jobs for step in self._steps]] = False
         for column, rows in enumerate(self._rows):
             if repeats := [row for _, *others in rows.values() for row in others]:
                 lacking[repeats, column] = False
@@ -123,6 +138,16 @@ class Tally:
             works.append(Work(cell, run, names, keys, cost))
         return works
 
+    def missing_jobs(self) -> list[Job]:
+        """Those of the whole-run steps that any cell lacks, each distinct one once."""
+        lacking = (self._states > _UNDEFINED) & ~self._unscreened[:, None]
+        jobs = {}
+        for column, step in enumerate(self._steps):
+            for row in np.flatnonzero(lacking[:, column]) if step.name in self.plan.jobs else ():
+                job = self.plan.jobs[step.name][self.cells[row].run]
+                jobs[job.key, job.step] = job
+        return list(jobs.values())
+
     def statuses(self) -> np.ndarray:
         """Each cell's position in `STATUSES`."""
         return self._states.max(axis=1, initial=0)
@@ -133,6 +158,23 @@ class Tally:
         by_cell = zip(*self._reasons.values(), strict=True)
         pending = (self.statuses() == _PENDING).tolist()
         return [row[:saved] if waits else row for row, waits in zip(by_cell, pending, strict=True)]
+
+    def _skip_damaged_runs(self) -> None:
+        """A step that reads a whole run waits for its failed classes, and fails no others."""
+        damaged = {
+            self.runs[self.cells[row].run].digest for row in np.flatnonzero(self._unscreened)
+        }
+        recipe = self.plan.recipe
+        for column, step in enumerate(self._steps):
+            if not isinstance(step, WholeRun) or not step.screened:
+                continue
+            reasons = dict.fromkeys(recipe.names[step.name], "another class could not be read")
+            for row, cell in enumerate(self.cells):
+                job = self.plan.jobs[step.name][cell.run]
+                digests = {each.run.digest for each in (job.subject, job.training) if each}
+                if digests & damaged and not self._unscreened[row]:
+                    self._states[row, column] = _DONE
+                    self._enter(row, step.name, Outcome({}, reasons))
 
     def _enter(self, row: int, step: str, outcome: Outcome) -> None:
         reasons = tuple(outcome.reasons.items())

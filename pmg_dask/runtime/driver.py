@@ -1,18 +1,14 @@
-"""Feeding a cluster with batches of cells, and coping with what goes wrong.
+"""Feeding a cluster with batches of work, and coping with what goes wrong.
 
-A batch is three tasks. `read` and `geometry` are pinned to one worker, so embeddings never travel.
-`ripser` goes to the CPU pool. Only a few batches per worker are in flight, so the scheduler's load
-does not grow with the sweep.
+Only a few batches per worker are in flight, so the scheduler's load does not grow with the sweep.
 """
 
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 import pickle
 import threading
-import uuid
 from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -22,11 +18,10 @@ from typing import Any
 from distributed import Future, KilledWorker
 
 from pmg_dask.errors import ClusterError
-from pmg_dask.measures.recipe import Recipe
-from pmg_dask.plan import tasks
-from pmg_dask.plan.cost import Demand, input_bytes, peak_bytes
-from pmg_dask.plan.tasks import Record, Work
+from pmg_dask.plan.cost import AnyWork, Demand, peak_bytes
+from pmg_dask.plan.tasks import Record
 from pmg_dask.runtime.clusters.base import Cluster
+from pmg_dask.runtime.stages import Stages
 from pmg_dask.runtime.workers import Pools, Worker
 
 _BATCH_SECONDS = 2.0  # on one core: long against Dask's overhead, short enough to lose
@@ -38,25 +33,11 @@ _DEATHS_ALONE = 2
 _TICK = 0.1
 
 
-def _log(cell: str, error: Exception) -> None:
-    """Dask keeps this logger's lines, for the worker's page of the dashboard and its job's log."""
-    logging.getLogger("distributed.worker").error("%s failed", cell, exc_info=error)
-
-
-def _geometry(clouds: list[Any], batch: list[Work], recipe: Recipe, gpu: bool) -> bytes:
-    """Records travel as bytes, which Dask would otherwise size up and serialise piece by piece."""
-    return pickle.dumps(tasks.geometry(clouds, batch, recipe, gpu, _log))
-
-
-def _ripser(records: bytes, recipe: Recipe) -> bytes:
-    return pickle.dumps(tasks.ripser(pickle.loads(records), recipe, _log))
-
-
 @dataclass
 class Batch:
-    """Cells that travel together."""
+    """Cells, or tiles, that travel together."""
 
-    works: list[Work]
+    works: list[Any]
     deaths: int = 0  # of workers, while this was a single cell
 
 
@@ -73,22 +54,26 @@ class Flight:
 
 
 class Driver:
-    """Runs the cells that a sweep lacks on a cluster."""
+    """Runs the work that a sweep lacks on a cluster."""
 
     def __init__(
-        self, cluster: Cluster, store: str, works: Sequence[Work], recipe: Recipe, prefix: str = ""
+        self, cluster: Cluster, store: str, works: Sequence[AnyWork], stages: Stages
     ) -> None:
-        """`prefix` begins the names of its tasks, which the dashboard shows."""
-        self._prefix = prefix
-        self._client, self._store, self._recipe = cluster.client, store, recipe
+        self._client, self._stages = cluster.client, stages
         demand = Demand.of(store, works)
-        self._pools = Pools(cluster, demand, any(step.uses_gpu for step in recipe.steps.values()))
+        self._pools = Pools(cluster, demand, stages.uses_gpu)
         self._fresh = deque(works)
         self._seconds_left = demand.seconds
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
         self._wake = threading.Event()
         self._numbers = itertools.count()
+
+    @property
+    def left(self) -> int:
+        """How many works are not finished."""
+        batches = [*self._again, *(flight.batch for flight in self._flights)]
+        return len(self._fresh) + sum(len(batch.works) for batch in batches)
 
     def run(self) -> Generator[dict[str, list[Record]], None, None]:
         """Yield, several times a second, the records that have arrived, by device."""
@@ -138,31 +123,24 @@ class Driver:
         least = _LEAST_GPU_SECONDS if worker.gpu else _LEAST_SECONDS
         time_left = min(_BATCH_SECONDS, max(least, share))
         bytes_left = min(_BATCH_BYTES, worker.memory / (16 * worker.threads))
-        works: list[Work] = []
+        works: list[AnyWork] = []
         while self._fresh and (
             not works or (self._fresh[0].cost.seconds <= time_left and bytes_left > 0)
         ):
             works.append(work := self._fresh.popleft())
             time_left -= work.cost.seconds
             self._seconds_left -= work.cost.seconds
-            bytes_left -= input_bytes(work)
+            bytes_left -= work.input_bytes
         return Batch(works)
 
     def _submit(self, batch: Batch, worker: Worker) -> Flight:
-        token = uuid.uuid4().hex
-        works, here = batch.works, [worker.address]
-        # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
-        read = partial(tasks.read, self._store, works, _log)
-        measure = partial(_geometry, batch=works, recipe=self._recipe, gpu=worker.gpu)
+        works = batch.works
         submit = partial(self._client.submit, priority=-next(self._numbers))  # first in, first out
-        clouds = submit(read, key=f"{self._prefix}read-{token}", workers=here)
-        geometry = submit(measure, clouds, key=f"{self._prefix}geometry-{token}", workers=here)
-        there = self._pools.for_ripser if worker.in_gpu_pool else here
-        finish = partial(_ripser, recipe=self._recipe)
-        result = submit(finish, geometry, key=f"{self._prefix}ripser-{token}", workers=there)
+        there = self._pools.for_ripser if worker.in_gpu_pool else [worker.address]
+        geometry, result = self._stages.submit(submit, works, worker, there)
         for future in geometry, result:
             future.add_done_callback(lambda _: self._wake.set())
-        memory = max(map(peak_bytes, works)) + sum(map(input_bytes, works))
+        memory = max(map(peak_bytes, works)) + sum(work.input_bytes for work in works)
         return Flight(batch, worker, there, memory, geometry, result)
 
     def _collect(self) -> dict[str, list[Record]]:
@@ -200,5 +178,5 @@ class Driver:
             self._again.append(Batch(works, batch.deaths + 1))
         else:
             reason = "its worker died each time that it was tried, perhaps for lack of memory"
-            return tasks.failed(works[0], reason, self._recipe)
+            return self._stages.failed(works[0], reason)
         return []

@@ -25,6 +25,7 @@ from pmg_dask.store.runs import Run, digest, embeddings_path, run_path
 FORMAT = 1
 _CHUNK_BYTES = 2**21
 _CHUNKS_PER_WRITE = 16
+_EXTRAS = "ids", "top_columns", "top_logits", "own_logit", "log_sum_exp", "column_names"
 
 
 class Store:
@@ -69,8 +70,11 @@ class Store:
         same = old is not None and old.digest == run.digest
         if old and run.depth is None:
             run = replace_fields(run, depth=old.depth)
-        run = replace_fields(run, extras=_name_of(extras) or (old.extras if old and same else ""))
-        if old and same and self._is_intact(run):
+        if extras:
+            run = replace_fields(run, extras=_name_of(extras))
+        elif old and same:
+            run = replace_fields(run, extras=old.extras, has_logits=old.has_logits)
+        if old and same and self._is_intact(old):
             if old != run:  # such as a corrected depth
                 self._finish(group, old, run, extras)
             return old != run
@@ -123,18 +127,48 @@ class Store:
                 raise ValueError("a chunk is missing or altered")
         return clouds
 
-    def given_rows(self, run: Run) -> np.ndarray:
-        """Where each of a run's rows stood in the data that was imported."""
-        with self._reading(path := f"{run_path(run.axes)}/{run.digest}/rows"):
-            return np.asarray(zarr.open_array(self.url, path=path, mode="r", zarr_format=3)[:])
+    def clouds(self, run: Run, classes: Sequence[int]) -> list[np.ndarray]:
+        starts = run.starts
+        spans = [(starts[c], run.sizes[c], run.digests[c]) for c in classes]
+        return self.read(embeddings_path(run), spans)
+
+    def array(self, run: Run, name: str) -> np.ndarray | None:
+        """`rows` or `predictions`, if the run has it."""
+        path = f"{run_path(run.axes)}/{run.digest}/{name}"
+        if name != "rows" and self.folder.read(f"{path}/zarr.json") is None:
+            return None
+        with self._reading(path):
+            values = self._whole(path)
+            if name == "rows" and np.count_nonzero(values) < len(values) - 1:
+                raise ValueError("a chunk is missing")
+        return values
+
+    def extras(self, run: Run) -> dict[str, np.ndarray]:
+        if not run.extras:
+            return {}
+        path = f"{run_path(run.axes)}/{run.digest}/{run.extras}"
+        present = self.folder.names(path)
+        with self._reading(path):
+            arrays = {name: self._whole(f"{path}/{name}") for name in _EXTRAS if name in present}
+            if _name_of(arrays) != run.extras:
+                raise ValueError("a chunk is missing or altered")
+        return arrays
+
+    def _whole(self, path: str) -> np.ndarray:
+        return np.asarray(zarr.open_array(self.url, path=path, mode="r", zarr_format=3)[:])
+
+    def class_names(self, run: Run) -> list[str]:
+        with self._reading(path := f"{run_path(run.axes)}/{run.digest}/zarr.json"):
+            return list(json.loads(self.folder.read(path) or "")["attributes"]["class_names"])
 
     def _is_intact(self, run: Run) -> bool:
-        starts = np.cumsum([0, *run.sizes]).tolist()
-        classes = list(zip(starts, run.sizes, run.digests, strict=False))
+        classes = range(len(run.sizes))
         step = max(1, _CHUNKS_PER_WRITE * _CHUNK_BYTES // (8 * run.width * max(run.sizes)))
         try:
-            for start in range(0, len(classes), step):
-                self.read(embeddings_path(run), classes[start : start + step])
+            for start in classes[::step]:
+                self.clouds(run, classes[start : start + step])
+            self.array(run, "rows")
+            self.extras(run)
         except StoreError:
             return False
         return True
@@ -180,14 +214,15 @@ def _name_of(extras: Mapping[str, np.ndarray]) -> str:
 def _describe(group: Any, run: Run) -> None:
     """One atomic write. `run` keeps the fields that 0.1.0 knew, and later ones stand beside it."""
     fields = asdict(run)
-    beside = {name: fields.pop(name) for name in ("accuracy_given", "extras")}
+    beside = {name: fields.pop(name) for name in ("accuracy_given", "extras", "has_logits")}
     group.attrs.put(beside | {"run": fields})
 
 
 def _described(group: Any) -> Run | None:
     if "run" not in (attributes := dict(group.attrs)):
         return None
-    run = Run(**attributes["run"], extras=attributes.get("extras", ""))
+    beside = {name: attributes[name] for name in ("extras", "has_logits") if name in attributes}
+    run = Run(**attributes["run"], **beside)
     if "accuracy_given" in attributes:
         return replace_fields(run, accuracy_given=attributes["accuracy_given"])
     # 0.1.0 did not say, and took splits such as "trn" for held out.

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -38,6 +39,12 @@ class Run:
     depth: int | None = None  # puts its layer in order among the model's others
     accuracy_given: bool = False  # as a table, and not counted on these rows
     extras: str = ""  # names the group with its rows' ids and logits, if it has any
+    has_logits: bool = False
+
+    @property
+    def starts(self) -> list[int]:
+        """Each class's first row, and then the number of rows."""
+        return list(accumulate(self.sizes, initial=0))
 
     @property
     def mean_accuracy(self) -> float | None:

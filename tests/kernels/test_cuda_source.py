@@ -33,6 +33,7 @@ def test_kernels_translate_to_cuda(monkeypatch, tmp_path):
 
     monkeypatch.setattr(cpu, "run", recording)
     pmg.measure(gaussian(100, 8))
+    pmg.neighbours(gaussian(100, 8).astype("f4"), 3)
     headers = "complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h", "float16.cuh"
     source = "".join(f"#include <cupy/{header}>\n" for header in headers)
     for i, (function, arguments) in enumerate(calls.items()):

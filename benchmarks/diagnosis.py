@@ -1,0 +1,178 @@
+"""How good the forecast, the offsets and the named rows are, beside baselines and cleanlab."""
+
+import numpy as np
+from scipy.special import softmax
+
+import pmg_dask as pmg
+from benchmarks.common import show
+from benchmarks.studies import Split, everything, pairs, turns
+from pmg_dask.analysis.diagnosis import diagnoses
+from pmg_dask.analysis.tables import rows_table
+from pmg_dask.pipeline.answers import as_one
+
+
+def analysed(split, name, measures="purity"):
+    return pmg.analyze(*split, split=name, measures=measures, trust_predictions=True)
+
+
+def size_of_r(x, y):
+    known = np.isfinite(x)
+    return abs(np.corrcoef(x[known], y[known])[0, 1]) if np.ptp(x[known]) else np.nan
+
+
+def forecast(quick):
+    from cleanlab.dataset import rank_classes_by_label_quality
+
+    forecasts, estimates, rng = [], [], np.random.default_rng(0)
+    for name, (train, test) in (pairs() if quick else everything()).items():
+        trained, truth = analysed(train, "train", "purity,loss,tle"), test.recalls()
+        quality = rank_classes_by_label_quality(train.labels, softmax(train.logits, axis=1))
+        scores = {
+            "risk": pmg.diagnose(trained).sort_values("label").risk.to_numpy(),
+            **{each: trained[each].values.ravel() for each in ("purity", "loss")},
+            "recall": train.recalls(),
+            "tle": trained.tle.where(trained.comparable).values.ravel(),
+            "cleanlab": quality.sort_values("Class Index")["Label Quality Score"].to_numpy(),
+        }
+        hits, confused = diagnoses(as_one([trained, analysed(test, "test")]))[0].rival_hits()
+        row = {"study": name} | {each: size_of_r(x, truth) for each, x in scores.items()}
+        forecasts.append(row | {"rival right": hits / confused, "of classes": confused})
+        estimates.append({"study": name} | few_labels(trained, test, rng, 5 if quick else 40))
+    show("Size of r with test recall, from training data alone", forecasts)
+    show("Accuracy from 10 held-out labels a class: errors in points", estimates)
+
+
+def few_labels(trained, test, rng, repeats):
+    """Errors are against the other test rows, less their own noise."""
+    squares, covered, whole = [], [], test.recalls()
+    for _ in range(repeats):
+        labelled = turns(test.labels, rng) < 10
+        table = pmg.diagnose([trained, analysed(test.take(labelled), "test")]).sort_values("label")
+        rest = test.take(~labelled).recalls()
+        noise = np.mean(rest * (1 - rest) / (np.bincount(test.labels[~labelled]) - 1))
+        squares.append([np.mean((table[x] - rest) ** 2) - noise for x in ("accuracy", "estimate")])
+        covered.append(np.mean((table.estimate_low <= whole) & (whole <= table.estimate_high)))
+    counting, estimate = 100 * np.sqrt(np.mean(squares, axis=0))
+    errors = {"counting": counting, "estimate": estimate, "ratio": estimate / counting}
+    return errors | {"covers the whole test's": np.mean(covered)}
+
+
+def trade(test, offsets):
+    """The cost in mean accuracy and the gain of the worst tenth, in points."""
+    before, after = test.recalls(), test.recalls(offsets)
+    tenth = max(1, len(before) // 10)
+    gain = np.sort(after)[:tenth].mean() - np.sort(before)[:tenth].mean()
+    return 100 * np.array([before.mean() - after.mean(), gain])
+
+
+def remedy(quick):
+    rows, rng, studies = [], np.random.default_rng(0), pairs() if quick else everything()
+    for name, (train, test) in studies.items():
+        row = {"study": name}
+        for budget in 0.5, 2, 1:
+            offsets = pmg.balance(*train, budget)
+            row[f"cost at {budget}"], row[f"gain at {budget}"] = trade(test, offsets)
+        trades = []
+        for _ in range(1 if quick else 4):
+            known = turns(test.labels, rng) < np.bincount(test.labels).min() // 2
+            better = pmg.balance(*train, held_out=test.take(known)[1:])
+            trades.append([*trade(test.take(~known), better), trade(test.take(~known), offsets)[1]])
+        names = "cost, half labelled", "gain", "gain without"
+        rows.append(row | dict(zip(names, np.mean(trades, axis=0), strict=True)))
+    show("Offsets from training data alone, by budget; and with half the test's labels", rows)
+
+    rows = []
+    for name in "resnet", "overfit":
+        trades = []
+        for _ in range(5 if quick else 40):
+            train, test = some_classes(studies[name], np.sort(rng.choice(100, 10, replace=False)))
+            trades.append(trade(test, pmg.balance(*train)))
+        cost, gain = np.transpose(trades)
+        row = {"study": name, "mean cost": cost.mean(), "mean gain": gain.mean()}
+        rows.append(row | {"cost over 1.3": np.mean(cost > 1.3), "a loss": np.mean(gain < 0)})
+    show("The same on random tens of classes, with a budget of 1", rows)
+
+
+def some_classes(splits, classes):
+    kept = [split.take(np.isin(split.labels, classes)) for split in splits]
+    return [Split(x, np.searchsorted(classes, labels), z[:, classes]) for x, labels, z in kept]
+
+
+def scores(named, planted):
+    hits = len(set(named) & set(planted))
+    return f"{hits / max(1, len(set(named))):.2f}, {hits / len(planted):.2f}"
+
+
+def suspects(quick):
+    rng, rows = np.random.default_rng(0), []
+    for name, (train, test) in pairs().items():
+        for what, ours, theirs in [*wrong_labels(train, rng), *copies(train, test, rng)]:
+            rows.append({"study": name, "planted": what, "pmg": ours, "cleanlab": theirs})
+    show("Precision and recall of the rows that are named", rows)
+
+
+def named(results, *kinds):
+    table = rows_table(results)
+    return table[table.kind.isin(kinds)]
+
+
+def wrong_labels(train, rng):
+    from cleanlab import Datalab
+    from cleanlab.filter import find_label_issues
+
+    n, count = train.logits.shape
+    planted = rng.choice(n, n // 50, replace=False)
+    labels = train.labels.copy()
+    labels[planted] = (labels[planted] + rng.integers(1, count, len(planted))) % count
+    ours = named(analysed(train._replace(labels=labels), "train"), "wrong label").row
+    theirs = np.flatnonzero(find_label_issues(labels, softmax(train.logits, axis=1), n_jobs=1))
+    yield "2% of labels", scores(ours, planted), scores(theirs, planted)
+
+    ours = named(pmg.analyze(train.x, labels, measures="purity"), "wrong label").row
+    lab = Datalab({"y": labels}, label_name="y", verbosity=0)
+    lab.find_issues(features=train.x, issue_types={"label": {}})
+    theirs = np.flatnonzero(lab.get_issues("label").is_label_issue)
+    yield "the same, no logits", scores(ours, planted), scores(theirs, planted)
+
+
+def copies(train, test, rng):
+    """Each planted row lies 1 to 20% of its source's distance to a neighbour away from that."""
+    from cleanlab import Datalab
+
+    from pmg_dask.measures.recipe import Recipe
+    from pmg_dask.measures.settings import Settings
+    from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
+    from pmg_dask.store.sources import InMemory
+
+    sources = rng.choice(len(train.x), 400, replace=False)
+    spacing = pmg.neighbours(train.x, 1)[1][sources]
+    steps = rng.standard_normal((400, train.x.shape[1]))
+    steps *= spacing * rng.uniform(0.01, 0.2, (400, 1)) / np.linalg.norm(steps, axis=1)[:, None]
+    planted = train.take(sources)._replace(x=(train.x[sources] + steps).astype("f4"))
+    n, m = len(train.x), len(test.x)
+    train, test = (
+        Split(*map(np.concatenate, zip(split, planted.take(rows), strict=True)))
+        for split, rows in ((train, slice(200)), (test, slice(200, None)))
+    )
+    runs, arrays = zip(
+        run_in_memory({"model": "m", "seed": "0", "split": "train"}, *train),
+        run_in_memory({"model": "m", "seed": "0", "split": "test"}, *test),
+        strict=True,
+    )
+    results = measure_here(runs, InMemory(runs, arrays), Recipe(Settings(measures="purity")), False)
+
+    lab = Datalab(
+        {"y": np.concatenate([train.labels, test.labels])}, "classification", "y", verbosity=0
+    )
+    lab.find_issues(features=np.vstack([train.x, test.x]), issue_types={"near_duplicate": {}})
+    sets = lab.get_issues("near_duplicate").near_duplicate_sets
+    pairs_found = {(i, int(j)) for i, near in enumerate(sets) for j in near if j < i}
+    edge = len(train.x)
+
+    ours = named(results.sel(split=["train"]), "duplicate", "near-copy")
+    later = np.maximum(ours.row, ours.other_row)
+    theirs = [i for i, _ in pairs_found if i < edge]
+    yield "200 near-copies", scores(later, range(n, edge)), scores(theirs, range(n, edge))
+    theirs = [i - edge for i, j in pairs_found if j < edge <= i]
+    leaked = range(m, m + 200)
+    yield "200 leaks", scores(named(results, "leak").row, leaked), scores(theirs, leaked)

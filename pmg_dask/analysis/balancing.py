@@ -1,0 +1,196 @@
+"""Offsets for the logits that trade some mean accuracy for that of the weakest classes.
+
+The offsets have one direction, from how weak each class is, and a strength that the budget sets.
+docs/diagnosis.md has the method, and what it was tried on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmg_dask.analysis.estimates import estimate
+from pmg_dask.measures.head import Head
+
+STRENGTHS = np.linspace(0, 0.6, 25)
+"""The offsets' standard deviation, in standard deviations of the training margin."""
+
+LEAST_GAIN = 0.003
+"""For the worst tenth of the classes. With less in sight, the offsets are zero."""
+
+# A model is surer of its training rows than of new ones, so those are judged through a softmax.
+# At the first temperature they lose about as much to an offset as new rows do, and at the second
+# their weakest classes stop gaining at about the same strength.
+_COST_TEMPERATURE, _PEAK_TEMPERATURE = 0.4, 0.75
+_HELD_OUT_TEMPERATURE = 0.1  # only smooths the counts
+
+
+@dataclass(frozen=True)
+class Balance:
+    """The offsets, and the trade-off that they were chosen from."""
+
+    outputs: list[str]  # the class of each column of the logits
+    offsets: np.ndarray
+    strength: float
+    curve: pd.DataFrame  # a row for each strength, that of the offsets among them
+    used_held_out: bool
+    judged_on_held_out: bool
+
+    @property
+    def weights(self) -> np.ndarray:
+        """A cross-entropy with these class weights learns logits shifted by the offsets."""
+        weights = np.exp(self.offsets - self.offsets.max())
+        return weights / weights.mean()
+
+
+class _Trial(NamedTuple):
+    """What each strength does to some rows, against no offsets. Accuracies are classes' means."""
+
+    cost: np.ndarray
+    gain: np.ndarray  # of the worst tenth, whichever classes those then are
+    riskiest_gain: np.ndarray  # of the tenth with the highest offsets
+    cost_error: np.ndarray
+    gain_error: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """The even and the odd rows, each with a direction, in logits, that was fitted without them."""
+
+    head: Head
+    directions: Sequence[np.ndarray]
+
+    def trial(self, temperature: float, strengths: np.ndarray = STRENGTHS) -> _Trial:
+        """At a temperature of 0, rows are simply counted."""
+        count = len(self.directions)
+        parts = [
+            self._of_rows(slice(i, None, count), direction, temperature, strengths)
+            for i, direction in enumerate(self.directions[: len(self.head.own)])
+        ]
+        means = np.mean(parts, axis=0)
+        return _Trial(*means[:3], *(means[3:] / math.sqrt(len(parts))))
+
+    def _of_rows(
+        self, rows: slice, direction: np.ndarray, temperature: float, strengths: np.ndarray
+    ) -> np.ndarray:
+        head = self.head
+        outputs, labels, sizes = np.unique(head.own[rows], return_inverse=True, return_counts=True)
+        shifts = (direction[head.others[rows]] - direction[head.own[rows], None]).astype("f4")
+
+        def right(strength: float) -> np.ndarray:
+            gaps = head.gaps[rows] + np.float32(strength) * shifts
+            if temperature:
+                return 1 - head.chances(temperature, gaps).sum(axis=1, dtype=float)
+            return (gaps.max(axis=1) < 0).astype(float)
+
+        before, tenth = right(0), max(1, len(sizes) // 10)
+        recalls = np.bincount(labels, before) / sizes
+        worst, riskiest = np.argsort(recalls)[:tenth], np.argsort(-direction[outputs])[:tenth]
+        columns = []
+        for strength in strengths:
+            moved = right(strength) - before
+            changes = np.bincount(labels, moved) / sizes
+            variances = np.bincount(labels, moved**2) / sizes**2
+            gain = _worst_tenth(recalls + changes) - _worst_tenth(recalls)
+            errors = (
+                math.sqrt(variances.sum()) / len(sizes),
+                math.sqrt(variances[worst].sum()) / tenth,
+            )
+            columns.append([-changes.mean(), gain, changes[riskiest].mean(), *errors])
+        return np.transpose(columns)
+
+
+def balance(
+    training: Head,
+    risks: Sequence[np.ndarray],
+    budget: float,
+    held_out: Head | None = None,
+    use_held_out: bool = True,
+) -> Balance:
+    """`risks` has each output's risk from all the training rows, the even ones and the odd ones."""
+    risk, even, odd = (np.where(np.isnan(each), risks[0], each) for each in risks)
+    fitted = held_out if use_held_out else None
+
+    def directions(*weaknesses: np.ndarray) -> list[np.ndarray]:
+        return [training.scale * _direction(each) for each in weaknesses]
+
+    if fitted:
+        (direction,) = directions(_error_rates(fitted, slice(None), risk))
+        halves = [_error_rates(fitted, slice(start, None, 2), risk) for start in (1, 0)]
+        model, judge = _Judge(training, [direction]), _Judge(fitted, directions(*halves))
+    else:
+        (direction,) = directions(risk)
+        model = _Judge(training, directions(odd, even))
+        judge = _Judge(held_out, [direction]) if held_out else model
+
+    expected = model.trial(_COST_TEMPERATURE)
+    costs, peak = expected.cost, model.trial(_PEAK_TEMPERATURE).gain.argmax()
+    if expected.gain.max() < LEAST_GAIN:
+        peak = np.intp(0)
+    if fitted:  # its rows overrule the training rows as far as they are sure
+        seen = judge.trial(_HELD_OUT_TEMPERATURE)
+        costs = np.clip(costs, seen.cost - seen.cost_error, seen.cost + seen.cost_error)
+        if (seen.gain - 2 * seen.gain_error).max() >= LEAST_GAIN:
+            peak = seen.gain.argmax()
+        elif (harm := seen.gain + 2 * seen.gain_error < 0).any():
+            peak = min(peak, seen.gain[: harm.argmax()].argmax())
+
+    strength = min(_affordable(costs, budget / 100), float(STRENGTHS[peak]))
+    curve = _curve(judge, strength, costs)
+    offsets = strength * direction + 0.0  # which turns −0 into 0
+    return Balance(training.outputs, offsets, strength, curve, bool(fitted), bool(held_out))
+
+
+def _direction(weakness: np.ndarray) -> np.ndarray:
+    """Roughly how likely each class is to be among the weak, with mean 0 and deviation 1.
+
+    It levels off at both ends: a class that is far the weakest is not pushed further for that, and
+    the strong ones all pay alike. An output without rows is left as it is.
+    """
+    known = np.isfinite(weakness)
+    direction = np.zeros(len(weakness))
+    if known.sum() > 1 and weakness[known].std() > 0:
+        scores = (weakness[known] - weakness[known].mean()) / weakness[known].std()
+        chances = np.array([math.erf((z - 0.5) / math.sqrt(2)) for z in scores])
+        direction[known] = (chances - chances.mean()) / chances.std()
+    return direction
+
+
+def _error_rates(held_out: Head, rows: slice, risk: np.ndarray) -> np.ndarray:
+    own, right = held_out.own[rows], held_out.margin[rows] > 0
+    counts = np.bincount(own, right, len(risk)), np.bincount(own, minlength=len(risk))
+    return np.where(np.isnan(risk), np.nan, 1 - estimate(*counts, risk).mean)
+
+
+def _worst_tenth(recalls: np.ndarray) -> float:
+    return float(np.sort(recalls)[: max(1, len(recalls) // 10)].mean())
+
+
+def _affordable(costs: np.ndarray, budget: float) -> float:
+    """The strength at which the cost first passes the budget."""
+    if not len(over := np.flatnonzero(costs > budget)):
+        return float(STRENGTHS[-1])
+    around = slice(over[0] - 1, over[0] + 1)
+    return float(np.interp(budget, costs[around], STRENGTHS[around]))
+
+
+def _curve(judge: _Judge, chosen: float, costs: np.ndarray) -> pd.DataFrame:
+    strengths = np.union1d(STRENGTHS, [chosen])
+    counted = judge.trial(0, strengths)
+    _, labels, sizes = np.unique(judge.head.own, return_inverse=True, return_counts=True)
+    recalls = np.bincount(labels, judge.head.margin > 0) / sizes
+    return pd.DataFrame(
+        {
+            "strength": strengths,
+            "expected_cost": np.interp(strengths, STRENGTHS, costs) + 0.0,
+            "mean_accuracy": recalls.mean() - counted.cost,
+            "worst_tenth": _worst_tenth(recalls) + counted.gain,
+            "riskiest_gain": counted.riskiest_gain,
+            "chosen": strengths == chosen,
+        }
+    )

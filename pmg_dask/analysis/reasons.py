@@ -1,0 +1,59 @@
+"""A sentence on each class: what was measured that may make it weak."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+_FEW_ROWS = 10
+_OVERLAP = 0.05  # of a class's neighbours, from one rival
+_MIXED = 0.8  # purity
+_WRONG_SHARE, _WRONG_ROWS = 0.02, 3
+_HIGH = 1.15  # times the median class's, and among the highest tenth
+
+
+def reasons(evidence: pd.DataFrame) -> list[str]:
+    """`evidence` has a row for each of one model's classes."""
+    names = [name for name in ("n_samples", "variance", "tle") if name in evidence]
+    trained = evidence.loc[evidence["n_samples"] > 0, names]
+    usual = trained.median().to_dict()
+    high = {name: max(_HIGH * usual[name], trained[name].quantile(0.9)) for name in names}
+    return [_sentence(row, usual, high) for row in evidence.to_dict("records")]
+
+
+def _sentence(row: dict[str, Any], usual: dict[str, float], high: dict[str, float]) -> str:
+    if not row["n_samples"]:
+        return "It has no rows in the split that the risk comes from."
+    if math.isnan(row["risk"]):
+        return f"It has no risk: {'purity ' + row['note'] if row['note'] else 'not computed yet'}."
+    *others, last = list(_findings(row, usual, high)) or [""]
+    if not last:
+        return f"Nothing stands out: {row['purity']:.0%} of its neighbours are its own."
+    return f"It {', '.join(others)}{' and ' if others else ''}{last}."
+
+
+def _findings(
+    row: dict[str, Any], usual: dict[str, float], high: dict[str, float]
+) -> Iterator[str]:
+    n = row["n_samples"]
+    if n <= _FEW_ROWS or 2 * n < usual["n_samples"]:
+        median = f" (the median class has {usual['n_samples']:,.0f})"
+        yield f"has only {n:,} row{'s' * (n > 1)}{median * (n < usual['n_samples'])}"
+    if (wrong := len(row["seem_to_be"])) >= max(_WRONG_ROWS, _WRONG_SHARE * row["n_asked"]):
+        ((label, count),) = Counter(row["seem_to_be"]).most_common(1)
+        mostly = f", most of them among {label!r}" * (2 * count > wrong)
+        yield f"has labels that look wrong ({wrong:,} of {row['n_asked']:,.0f}{mostly})"
+    if row["rival_share"] >= _OVERLAP:
+        yield f"overlaps {str(row['rival'])!r} ({row['rival_share']:.0%} of its neighbours)"
+    elif row["purity"] < _MIXED:
+        yield f"is mixed with other classes ({row['purity']:.0%} of its neighbours are its own)"
+    if row["clusters"] >= 1.5:
+        yield f"falls into {math.floor(row['clusters'] + 0.5)} separate clusters"
+    if "variance" in high and row["variance"] >= high["variance"] > 0 < usual["variance"]:
+        yield f"is spread out ({row['variance'] / usual['variance']:.1f} times the median variance)"
+    if "tle" in high and row["tle"] >= high["tle"]:
+        yield f"has a high dimension ({row['tle']:.1f}, against a median of {usual['tle']:.1f})"

@@ -1,0 +1,118 @@
+"""Which classes will fail, how two models differ, and what helps."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pmg_dask.cli.app import command, say
+from pmg_dask.cli.options import SELECTING, option, setting
+from pmg_dask.cli.sweep import Results, open_noting_gaps
+
+Models = Annotated[str | None, setting(SELECTING, "model")]
+
+
+@command
+def classes(
+    results: Results,
+    models: Models = None,
+    top: Annotated[int, Option(min=1, help="How many classes to show of each model.")] = 10,
+) -> None:
+    """Rank the classes by risk, with each one's rival and reason."""
+    from pmg_dask._base.validation import split_names, unknown
+    from pmg_dask.analysis.diagnosis import diagnoses
+    from pmg_dask.report import diagnosis
+
+    dataset = open_noting_gaps(results)
+    if models:
+        known = dataset["model"].values.tolist()
+        for name in (names := list(dict.fromkeys(split_names(models)))):
+            if name not in known:
+                raise unknown("model", name, known)
+        dataset = dataset.sel(model=names)
+    print(diagnosis.classes(diagnoses(dataset), top))
+
+
+@command
+def compare(
+    results: Results,
+    a: Annotated[
+        str, Argument(metavar="A", help="A model, layer or epoch, or such as model=vit,epoch=10.")
+    ],
+    b: Annotated[str, Argument(metavar="B", help="Another. Differences are B − A.")],
+    output: Annotated[Path | None, option("A CSV file for the table.", "-o", "--output")] = None,
+) -> None:
+    """Compare two models, layers or epochs, class by class."""
+    import pandas as pd
+
+    from pmg_dask.analysis import tables
+    from pmg_dask.analysis.comparison import comparisons
+    from pmg_dask.report import diagnosis
+
+    found = comparisons(open_noting_gaps(results), a, b)
+    print("\n\n".join(map(diagnosis.comparison, found)))
+    if output:
+        _write(output, tables.to_csv(pd.concat(each.table() for each in found)))
+
+
+@command
+def balance(
+    store: Annotated[str, Argument(metavar="STORE", help="The --store of `pmg import`.")],
+    budget: Annotated[
+        float, Option(help="The most to give up of the classes' mean accuracy, in points.")
+    ] = 1.0,
+    output: Annotated[
+        Path | None,
+        option("A CSV file for the offsets. By default, standard output.", "-o", "--output"),
+    ] = None,
+    curve: Annotated[Path | None, option("A CSV file for the whole trade-off.")] = None,
+    training_only: Annotated[
+        bool, option("Use held-out labels only to judge the offsets.", "--training-only")
+    ] = False,
+    results: Annotated[
+        str | None, option("The --out of `pmg run`, whose neighbours are then not found again.")
+    ] = None,
+    models: Models = None,
+    seeds: Annotated[str | None, setting(SELECTING, "seed")] = None,
+) -> None:
+    """Find offsets for the logits that raise the weakest classes, and weights for training."""
+    import sys
+
+    import pandas as pd
+
+    from pmg_dask import open_results
+    from pmg_dask._base.axes import describe
+    from pmg_dask.analysis import tables
+    from pmg_dask.pipeline.balancing import balance_store
+    from pmg_dask.plan.selection import Selection, selected_runs
+    from pmg_dask.report import diagnosis
+    from pmg_dask.store.embeddings import Store
+
+    runs = selected_runs(Store(store), Selection.parse({"model": models, "seed": seeds}))
+    swept = open_results(results) if results else None
+    offsets, curves = [], []
+    for axes, result in balance_store(Store(store), runs, budget, not training_only, swept):
+        say(diagnosis.balance(describe(axes), result) + "\n")
+        columns = {"column": range(len(result.outputs)), "label": result.outputs}
+        offsets.append(
+            pd.DataFrame(axes | columns | {"offset": result.offsets, "weight": result.weights})
+        )
+        curves.append(pd.DataFrame(axes | dict(result.curve.items())))
+    data = tables.to_csv(pd.concat(offsets))
+    if output:
+        _write(output, data)
+    else:
+        sys.stdout.buffer.write(data)
+    if curve:
+        _write(curve, tables.to_csv(pd.concat(curves)))
+    table = f"pd.read_csv({str(output or 'offsets.csv')!r})"
+    if len(offsets) > 1:
+        say("The table has each network's offsets: keep one with --models and --seeds. Then:")
+    say(f"To apply them: logits + logits.new_tensor({table}.offset.to_list())")
+
+
+def _write(file: Path, data: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data)

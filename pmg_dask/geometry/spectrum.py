@@ -1,0 +1,32 @@
+"""The eigenvalues of a cloud's covariance, and what they say of its dimension."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+_EXPLAINED = 0.9
+
+
+def eigenvalues(x: np.ndarray) -> np.ndarray:
+    """The covariance's, largest first, without those that are zero but for rounding."""
+    centred = x - x.mean(axis=0, dtype=np.float64)
+    gram = centred.T @ centred if len(x) > x.shape[1] else centred @ centred.T
+    values = np.linalg.eigvalsh(gram)[::-1] / (len(x) - 1)
+    return values[values > 1e-12 * values[0]]
+
+
+def summaries(values: np.ndarray) -> dict[str, float]:
+    """A power law is fitted only to three eigenvalues or more."""
+    shares = values / values.sum()
+    found = {
+        "effective_rank": math.exp(-shares @ np.log(shares)),
+        "pca_dimension": float(np.searchsorted(np.cumsum(shares), _EXPLAINED - 1e-12) + 1),
+        "top_variance_share": float(shares[0]),
+    }
+    if len(values) >= 3:
+        # The smallest eigenvalues of a sample are far too small, so the lower half is left out.
+        head = np.log(values[: max(3, len(values) // 2)])
+        found["spectrum_decay"] = -float(np.polyfit(np.log(np.arange(len(head)) + 1), head, 1)[0])
+    return found

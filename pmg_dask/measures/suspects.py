@@ -1,0 +1,142 @@
+"""The rows that a person should look at: likely wrong labels, near-copies, leaks and outliers."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmg_dask.measures.head import Head
+from pmg_dask.measures.run_view import Found, RunView
+
+LISTED = 1000
+"""The most rows of one kind that are named for a class, the clearest first."""
+
+_NEAR = 0.25  # of the usual distance to a neighbour
+_BY_CHANCE = 2e-4  # the share of clean rows that may be taken for near-copies
+_LEAST_FOR_OUTLIERS = 20
+
+
+class _Named(NamedTuple):
+    kind: str
+    rows: np.ndarray  # positions in the run, the clearest first
+    other_rows: np.ndarray | None = None  # what each repeats, in the run `among`
+    other_classes: np.ndarray | None = None  # what each seems to be
+    among: RunView | None = None
+
+
+def rows_to_check(run: RunView, head: Head | None, k: int) -> dict[int, str]:
+    """For each class that has any, a JSON list of its rows to look at, by the user's numbers."""
+    lists: dict[int, list[dict[str, Any]]] = {}
+    for named in _all_kinds(run, head, k):
+        classes = run.labels[named.rows]
+        order = np.argsort(classes, kind="stable")
+        kept = order[np.arange(len(order)) - np.searchsorted(*[classes[order]] * 2) < LISTED]
+        if not len(kept):
+            continue
+        fields = _identified(run, named.rows[kept], "")
+        among, other_classes = named.among or run, named.other_classes
+        if named.other_rows is not None:
+            fields |= _identified(among, named.other_rows[kept], "other_")
+            other_classes = among.labels[named.other_rows]
+        if other_classes is not None:
+            fields["other_label"] = [among.names[c] for c in other_classes[kept]]
+        for c, *values in zip(classes[kept].tolist(), *fields.values(), strict=True):
+            entry = {"kind": named.kind} | dict(zip(fields, values, strict=True))
+            lists.setdefault(c, []).append(entry)
+    return {c: json.dumps(entries) for c, entries in lists.items()}
+
+
+def _identified(run: RunView, rows: np.ndarray, prefix: str) -> dict[str, list[Any]]:
+    columns = {"row": run.given_rows, "id": run.extras().get("ids")}
+    return {prefix + name: x[rows].tolist() for name, x in columns.items() if x is not None}
+
+
+def _all_kinds(run: RunView, head: Head | None, k: int) -> Iterator[_Named]:
+    assert run.found is not None
+    is_copy = np.isin(run.found.asked, run.odd["copies"])
+    found = Found(*(each[~is_copy] for each in run.found))
+    yield _wrong_labels(run, run.found, head, k)
+    if (leaks := run.in_training) is not None and leaks.rows.shape[1] > 2:
+        close = _very_close(leaks.distances)
+        yield _Named("leak", leaks.asked[close], leaks.rows[close, 0], among=run.training)
+    yield _near_copies(run, found)
+    yield _Named("duplicate", run.found.asked[is_copy], run.found.rows[is_copy, 0])
+    yield _Named("duplicate", np.setdiff1d(run.odd["copies"], run.found.asked))
+    yield _Named("wild", run.odd["wild"])
+    yield _outliers(run, found)
+
+
+def _wrong_labels(run: RunView, found: Found, head: Head | None, k: int) -> _Named:
+    """Rows among other classes, where their own class hardly ever is.
+
+    A row's `support` is the chance that a row with such neighbours has its label. So one that lies
+    among its class's usual rival is hard, and not wrong.
+    """
+    count, own, near = len(run.sizes), run.labels[found.asked], run.labels[found.rows[:, :k]]
+    asked = np.maximum(np.bincount(own, minlength=count), 1)
+    weights = (run.sizes / asked)[own]  # a sampled row stands for several
+    _, pairs = np.unique((own[:, None] * count + near).ravel(), return_inverse=True)
+    together = np.bincount(pairs, np.repeat(weights, k))[pairs].reshape(near.shape)
+    support = (together / np.bincount(near.ravel(), np.repeat(weights, k))[near]).mean(axis=1)
+    purity = (near == own[:, None]).mean(axis=1)
+
+    evidence = support / (np.bincount(own, support, count) / asked)[own]
+    suspect = (purity == 0) & (evidence < 0.01 + 0.2 / count) & (run.sizes[own] > k)
+    if head:
+        joint = np.sqrt(support * np.exp(-head.calibrated_loss()[found.asked]))
+        joint /= (run.sizes / run.sizes.sum())[own]  # against knowing nothing of the row
+        doubted = (purity <= 0.1) & (joint < 0.2)
+        # A head that was fitted to the wrong labels agrees with them, and is no witness.
+        learned = suspect & (head.margin[found.asked] > 0)
+        if learned.sum() <= max(doubted.sum(), suspect.sum() / 2):
+            suspect, evidence = doubted, joint
+        else:  # it still learned those least well
+            suspect &= head.margin[found.asked] <= np.quantile(head.margin, 0.1)
+    chosen = np.flatnonzero(suspect)[np.argsort(evidence[suspect], kind="stable")]
+    votes = (near[chosen, :, None] == near[chosen, None, :]).sum(axis=2)
+    commonest = near[chosen, votes.argmax(axis=1)]
+    return _Named("wrong label", found.asked[chosen], other_classes=commonest)
+
+
+def _very_close(distances: np.ndarray) -> np.ndarray:
+    """The rows whose first neighbour is far nearer than the rest, and than is usual; nearest first.
+
+    In d dimensions a ratio q of two distances arises with a chance of about q ** d. The dimension
+    comes from the later neighbours, which copies do not disturb.
+    """
+    first, second, last = distances[:, 0], distances[:, 1], distances[:, -1]
+    k, apart = distances.shape[1], second > 0
+    limit = np.zeros(len(first))
+    if apart.any():
+        per_dimension = np.median(np.log(last[apart] / second[apart])) / math.log(k / 1.7)
+        ratio = min(_NEAR, (_BY_CHANCE / k) ** per_dimension)
+        limit = ratio * np.minimum(last, np.median(second[apart]))
+    close = np.flatnonzero(first <= limit)
+    return close[np.argsort(first[close], kind="stable")]
+
+
+def _near_copies(run: RunView, found: Found) -> _Named:
+    """Those that screening kept, as they are in another class or a little too far apart."""
+    close = _very_close(found.distances)
+    rows, others, given = found.asked[close], found.rows[close, 0], run.given_rows
+    partner = np.full(len(run.labels), -1)
+    partner[rows] = others
+    later = (partner[others] != rows) | (given[rows] > given[others])  # a pair is named once
+    return _Named("near-copy", rows[later], others[later])
+
+
+def _outliers(run: RunView, found: Found) -> _Named:
+    """Rows twice as far from their neighbours as is usual in their class, and beyond its spread."""
+    logs = np.log(np.maximum(found.distances[:, -1], 1e-300))
+    excess = np.zeros(len(logs))
+    for c in run.classes:
+        rows = run.rows_of(c)
+        if len(own := logs[part := found.part(rows.start, rows.stop)]) >= _LEAST_FOR_OUTLIERS:
+            low, middle, high = np.sort(own)[[len(own) // 4, len(own) // 2, 3 * len(own) // 4]]
+            excess[part] = own - middle - max(math.log(2), 4 * (high - low))
+    far = np.flatnonzero((excess > 0) & ~np.isin(found.asked, run.odd["wild"]))
+    return _Named("outlier", found.asked[far[np.argsort(-excess[far], kind="stable")]])

@@ -1,0 +1,192 @@
+"""Offsets for a model's logits, from arrays in memory or from the runs of a store."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pmg_dask._base.arrays import on_gpu
+from pmg_dask._base.axes import describe, is_training, place
+from pmg_dask.analysis import balancing
+from pmg_dask.analysis.balancing import Balance
+from pmg_dask.analysis.leads import at_the_end, by_model
+from pmg_dask.errors import InputError
+from pmg_dask.importing.extras import extras_of
+from pmg_dask.measures.head import Head
+from pmg_dask.measures.overlap import HALF_RISKS
+from pmg_dask.measures.recipe import Recipe
+from pmg_dask.measures.settings import Settings
+from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
+from pmg_dask.store.classes import group_rows
+from pmg_dask.store.embeddings import Store
+from pmg_dask.store.runs import Run
+from pmg_dask.store.sources import InMemory, Source
+
+
+def balance(
+    embeddings: Any,
+    labels: Any,
+    logits: Any,
+    budget: float = 1.0,
+    *,
+    held_out: tuple[Any, Any] | None = None,
+    class_names: Any = None,
+    details: bool = False,
+) -> Any:
+    """Find offsets for the logits that raise the weakest classes, for a budget of mean accuracy.
+
+    Parameters
+    ----------
+    embeddings : array_like of shape (samples, features)
+        Those of the training data. One that is on a GPU is searched there.
+    labels : array_like of shape (samples,)
+        Each row's class.
+    logits : array_like of shape (samples, classes)
+        The model's outputs for those rows. Probabilities count as their logarithms.
+    budget : float, default 1
+        The most to give up of the classes' mean accuracy, in points.
+    held_out : (labels, logits), optional
+        Rows that the model was not trained on, which make the offsets and their cost surer.
+    class_names : list or dict, optional
+        The class of each column, if the labels are names.
+    details : bool, default False
+        Return the trade-off too.
+
+    Returns
+    -------
+    ndarray of shape (classes,)
+        To be added to the logits. They are all zero if nothing is to be gained. With `details`,
+        a result with these ``offsets``, class ``weights`` for the next training, and the ``curve``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> labels = np.arange(4000) % 10
+    >>> signal = np.where(labels == 0, 1.5, 3)[:, None] * np.eye(10)[labels]
+    >>> x = signal + np.random.default_rng(0).normal(size=(4000, 10))
+    >>> int(pmg.balance(x, labels, 3 * x).argmax())
+    0
+    """
+    check_budget(budget)
+    logits = _as_logits(logits)
+    run, arrays = run_in_memory(
+        place({"split": "train"}), embeddings, labels, logits, class_names=class_names
+    )
+    other = None
+    if held_out is not None:
+        if not isinstance(held_out, tuple | list) or len(held_out) != 2:
+            raise InputError("held_out must be a pair: the labels, and the logits")
+        scores = _as_logits(held_out[1])
+        classes = group_rows(len(scores), held_out[0], scores, class_names)
+        other = Head.of(extras_of(len(scores), classes, None, scores), classes.names, classes.sizes)
+    source = InMemory([run], [arrays])
+    risks = _risks(run, _forecast(run, source, on_gpu(arrays.embeddings)))
+    result = _balance(_head(run, source), risks, budget, other, use_held_out=True)
+    return result if details else result.offsets
+
+
+def balance_store(
+    store: Store,
+    runs: Sequence[Run],
+    budget: float,
+    use_held_out: bool,
+    results: xr.Dataset | None = None,
+) -> Iterator[tuple[dict[str, str], Balance]]:
+    """For each model and seed, at its last layer and epoch. `results` may have the risks."""
+    check_budget(budget)
+    training = [run for run in runs if is_training(run.axes.get("split", ""))]
+    if not training:
+        raise InputError(
+            "the offsets are fitted to training data, and no run is of a split such as 'train': "
+            "import one with --split train"
+        )
+    for members in by_model(training):
+        for run in (training[i] for i in at_the_end(training, members).groups):
+            head = _head(run, store)
+            known = results is not None and "risk" in results and _holds(results, run)
+            forecast = results if results is not None and known else _forecast(run, store, False)
+            held_out = _held_out(run, runs, store)
+            axes = {axis: value for axis, value in run.axes.items() if axis != "split"}
+            yield axes, _balance(head, _risks(run, forecast), budget, held_out, use_held_out)
+
+
+def check_budget(budget: float) -> None:
+    if not isinstance(budget, int | float | np.number) or not 0 <= budget <= 100:
+        raise InputError(f"budget must be from 0 to 100 points of accuracy, not {budget!r}")
+
+
+def _as_logits(logits: Any) -> Any:
+    logits = logits if hasattr(logits, "shape") else np.asarray(logits)
+    if len(logits.shape) != 2 or logits.shape[1] < 2:
+        raise InputError(
+            f"offsets need logits with a column for each of two or more classes, and these have "
+            f"shape {tuple(logits.shape)}"
+        )
+    return logits
+
+
+def _head(run: Run, source: Source) -> Head:
+    if (head := Head.of(source.extras(run), run.labels, run.sizes)) is None:
+        raise InputError(
+            f"{describe(run.axes)} has no logits to add offsets to: import it again with its "
+            "logits, or with head_weight and head_bias beside its predictions"
+        )
+    return head
+
+
+def _held_out(training: Run, runs: Sequence[Run], store: Store) -> Head | None:
+    """Of the same network. A validation split comes first, which keeps the test split unused."""
+    axes = [axis for axis in training.axes if axis not in ("split", "layer")]
+    same = [
+        run
+        for run in runs
+        if run.has_logits
+        and run.axes.keys() - {"layer"} == {*axes, "split"}
+        and not is_training(run.axes["split"])
+        and all(run.axes[axis] == training.axes[axis] for axis in axes)
+    ]
+    best = min(same, key=lambda run: "test" in run.axes["split"].lower(), default=None)
+    return _head(best, store) if best else None
+
+
+def _forecast(run: Run, source: Source, gpu: bool) -> xr.Dataset:
+    return measure_here([run], source, Recipe(Settings(measures=("purity",))), gpu)
+
+
+def _holds(results: xr.Dataset, run: Run) -> bool:
+    same = json.loads(results.attrs["inputs"]).get(describe(run.axes)) == run.digest
+    return same and int(_cells(run, results)["risk"].count()) == len(run.labels)
+
+
+def _cells(run: Run, results: xr.Dataset) -> xr.Dataset:
+    axes = [str(axis) for axis in results.dims if axis != "label"]
+    values = {axis: list(map(str, results[axis].values)) for axis in axes}
+    return results.isel({axis: values[axis].index(run.axes.get(axis, "")) for axis in axes})
+
+
+def _risks(run: Run, results: xr.Dataset) -> list[dict[str, float]]:
+    """From all the rows and from each half, by class."""
+    cells = _cells(run, results)
+    if not cells["risk"].count():
+        raise InputError(f"{describe(run.axes)} has no forecast ({cells['reason'].values[0]})")
+    labels = list(map(str, cells["label"].values))
+    return [dict(zip(labels, cells[name].values, strict=True)) for name in ("risk", *HALF_RISKS)]
+
+
+def _balance(
+    head: Head,
+    risks: Sequence[dict[str, float]],
+    budget: float,
+    held_out: Head | None,
+    use_held_out: bool,
+) -> Balance:
+    if held_out and held_out.outputs != head.outputs:
+        raise InputError("the held-out logits have other columns than the training logits")
+    by_output = [np.array([each.get(name, math.nan) for name in head.outputs]) for each in risks]
+    return balancing.balance(head, by_output, budget, held_out, use_held_out)

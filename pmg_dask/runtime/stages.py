@@ -1,0 +1,109 @@
+"""The Dask tasks that a batch of work becomes."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+from distributed import Future
+
+from pmg_dask.measures.recipe import Recipe
+from pmg_dask.plan import run_tasks, tasks
+from pmg_dask.plan.jobs import RunWork
+from pmg_dask.plan.tasks import Record, Work
+from pmg_dask.runtime.workers import Worker
+from pmg_dask.store.embeddings import Store
+
+Submit: TypeAlias = Callable[..., Future[Any]]
+
+
+class Stages(Protocol):
+    """How one kind of work is run."""
+
+    @property
+    def uses_gpu(self) -> bool: ...
+
+    def submit(
+        self, submit: Submit, works: list[Any], worker: Worker, cpus: list[str]
+    ) -> tuple[Future[Any], Future[Any]]:
+        """The task that occupies `worker`, and the one that gives the pickled records."""
+
+    def failed(self, work: Any, reason: str) -> list[Record]:
+        """The records of work that could not be run at all."""
+
+
+@dataclass(frozen=True)
+class CellStages:
+    """A batch of cells is three tasks.
+
+    `read` and `geometry` are pinned to one worker, so embeddings never travel. `ripser` goes to
+    the CPU pool.
+    """
+
+    store: str
+    recipe: Recipe
+    prefix: str = ""  # begins the names of the tasks, which the dashboard shows
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(step.uses_gpu for step in self.recipe.steps.values())
+
+    def submit(
+        self, submit: Submit, works: list[Work], worker: Worker, cpus: list[str]
+    ) -> tuple[Future[Any], Future[Any]]:
+        token, here = uuid.uuid4().hex, [worker.address]
+        # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
+        read = partial(tasks.read, self.store, works, _log)
+        measure = partial(_geometry, batch=works, recipe=self.recipe, gpu=worker.gpu)
+        finish = partial(_ripser, recipe=self.recipe)
+        clouds = submit(read, key=f"{self.prefix}read-{token}", workers=here)
+        geometry = submit(measure, clouds, key=f"{self.prefix}geometry-{token}", workers=here)
+        return geometry, submit(finish, geometry, key=f"{self.prefix}ripser-{token}", workers=cpus)
+
+    def failed(self, work: Work, reason: str) -> list[Record]:
+        return tasks.failed(work, reason, self.recipe)
+
+
+@dataclass(frozen=True)
+class RunStages:
+    """A batch of tiles is one task, which reads the store as it goes."""
+
+    store: str
+    recipe: Recipe
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(step.searches for step in self.recipe.whole_run.values())
+
+    def submit(
+        self, submit: Submit, works: list[RunWork], worker: Worker, cpus: list[str]
+    ) -> tuple[Future[Any], Future[Any]]:
+        compute = partial(_of_runs, self.store, works, self.recipe, worker.gpu)
+        future = submit(compute, key=f"neighbours-{uuid.uuid4().hex}", workers=[worker.address])
+        return future, future
+
+    def failed(self, work: RunWork, reason: str) -> list[Record]:
+        return run_tasks.failed(work, reason, self.recipe)
+
+
+def _log(cell: str, error: Exception) -> None:
+    """Dask keeps this logger's lines, for the worker's page of the dashboard and its job's log."""
+    logging.getLogger("distributed.worker").error("%s failed", cell, exc_info=error)
+
+
+def _geometry(clouds: list[Any], batch: list[Work], recipe: Recipe, gpu: bool) -> bytes:
+    """Records travel as bytes, which Dask would otherwise size up and serialise piece by piece."""
+    return pickle.dumps(tasks.geometry(clouds, batch, recipe, gpu, _log))
+
+
+def _ripser(records: bytes, recipe: Recipe) -> bytes:
+    return pickle.dumps(tasks.ripser(pickle.loads(records), recipe, _log))
+
+
+def _of_runs(store: str, batch: list[RunWork], recipe: Recipe, gpu: bool) -> bytes:
+    return pickle.dumps(run_tasks.compute(Store(store), batch, recipe, gpu, _log))
