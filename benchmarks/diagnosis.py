@@ -1,5 +1,7 @@
 """How good the forecast, the offsets and the named rows are, beside baselines and cleanlab."""
 
+import tempfile
+
 import numpy as np
 from scipy.special import softmax
 
@@ -117,16 +119,23 @@ def named(results, *kinds):
 
 
 def wrong_labels(train, rng):
+    n, count = train.logits.shape
+    planted, labels = rng.choice(n, n // 50, replace=False), train.labels.copy()
+    labels[planted] = (labels[planted] + rng.integers(1, count, len(planted))) % count
+    yield from both_ways("2% of labels", train, labels, planted)
+
+    planted = np.flatnonzero((train.labels % 10 == 0) & (rng.random(n) < 0.2))
+    labels = train.labels + np.isin(np.arange(n), planted)
+    yield from both_ways("20% of every tenth class, as the next", train, labels, planted)
+
+
+def both_ways(what, train, labels, planted):
     from cleanlab import Datalab
     from cleanlab.filter import find_label_issues
 
-    n, count = train.logits.shape
-    planted = rng.choice(n, n // 50, replace=False)
-    labels = train.labels.copy()
-    labels[planted] = (labels[planted] + rng.integers(1, count, len(planted))) % count
     ours = named(analysed(train._replace(labels=labels), "train"), "wrong label").row
     theirs = np.flatnonzero(find_label_issues(labels, softmax(train.logits, axis=1), n_jobs=1))
-    yield "2% of labels", scores(ours, planted), scores(theirs, planted)
+    yield what, scores(ours, planted), scores(theirs, planted)
 
     ours = named(pmg.analyze(train.x, labels, measures="purity"), "wrong label").row
     lab = Datalab({"y": labels}, label_name="y", verbosity=0)
@@ -139,11 +148,6 @@ def copies(train, test, rng):
     """Each planted row lies 1 to 20% of its source's distance to a neighbour away from that."""
     from cleanlab import Datalab
 
-    from pmg_dask.measures.recipe import Recipe
-    from pmg_dask.measures.settings import Settings
-    from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
-    from pmg_dask.store.sources import InMemory
-
     sources = rng.choice(len(train.x), 400, replace=False)
     spacing = pmg.neighbours(train.x, 1)[1][sources]
     steps = rng.standard_normal((400, train.x.shape[1]))
@@ -154,12 +158,11 @@ def copies(train, test, rng):
         Split(*map(np.concatenate, zip(split, planted.take(rows), strict=True)))
         for split, rows in ((train, slice(200)), (test, slice(200, None)))
     )
-    runs, arrays = zip(
-        run_in_memory({"model": "m", "seed": "0", "split": "train"}, *train),
-        run_in_memory({"model": "m", "seed": "0", "split": "test"}, *test),
-        strict=True,
-    )
-    results = measure_here(runs, InMemory(runs, arrays), Recipe(Settings(measures="purity")), False)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, split in ("train", train), ("test", test):
+            pmg.add_run(f"{folder}/store", *split, split=name)
+        options = {"measures": "purity", "cluster": "local", "progress": False}
+        results = pmg.sweep(f"{folder}/store", f"{folder}/results", **options)
 
     lab = Datalab(
         {"y": np.concatenate([train.labels, test.labels])}, "classification", "y", verbosity=0

@@ -20,13 +20,15 @@ SEEDS = (0, 1, 2)
 _TRAINING, _TESTING = 40, 130  # images per digit; few enough to learn from that errors remain
 
 
-def train(store: Location) -> Iterator[tuple[str, int, float]]:
-    """Train the demo's nine networks, and store their last hidden layer on held-out digits.
+def train(store: Location, training_split: bool = False) -> Iterator[tuple[str, int, float]]:
+    """Train the demo's nine networks, and store their last hidden layer and logits.
 
     Parameters
     ----------
     store : path or URL
         It is made if need be.
+    training_split : bool, default False
+        Store the digits that they were trained on too, and not only the held-out ones.
 
     Yields
     ------
@@ -51,16 +53,18 @@ def train(store: Location) -> Iterator[tuple[str, int, float]]:
         [rng.permutation(np.flatnonzero(labels == d))[: _TRAINING + _TESTING] for d in range(10)]
     )
     training, testing = rows[:, :_TRAINING].ravel(), rows[:, _TRAINING:].ravel()
+    splits = {"train": training, "test": testing} if training_split else {"test": testing}
     for model, widths in MODELS.items():
         for seed in SEEDS:
             network = MLPClassifier(widths, learning_rate_init=0.01, max_iter=60, random_state=seed)
             with threadpool_limits(1), warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 network.fit(images[training], labels[training])
-            hidden = images[testing]
-            for weights, bias in zip(network.coefs_[:-1], network.intercepts_, strict=False):
-                hidden = np.maximum(hidden @ weights + bias, 0)
-            predictions = network.predict(images[testing])
-            axes: dict[str, Any] = {"model": model, "seed": seed, "split": "test"}
-            add_run(store, hidden.astype("f4"), labels[testing], predictions, replace=True, **axes)
-            yield model, seed, float(np.mean(predictions == labels[testing]))
+            for split, rows in splits.items():
+                hidden = images[rows]
+                for weights, bias in zip(network.coefs_[:-1], network.intercepts_, strict=False):
+                    hidden = np.maximum(hidden @ weights + bias, 0)
+                logits = hidden @ network.coefs_[-1] + network.intercepts_[-1]
+                axes: dict[str, Any] = {"model": model, "seed": seed, "split": split}
+                add_run(store, hidden.astype("f4"), labels[rows], logits, replace=True, **axes)
+            yield model, seed, float(network.score(images[testing], labels[testing]))

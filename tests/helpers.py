@@ -16,6 +16,7 @@ from pmg_dask import cli
 from pmg_dask._base.axes import AXES, place
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings
+from pmg_dask.pipeline.conclusion import dataset_of
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
 from pmg_dask.store.sources import InMemory
 
@@ -137,6 +138,7 @@ def study(runs, **settings):
         described.append(replace(run, depth=depth))
         arrays.append(own)
     recipe = Recipe.of(Settings.parse(settings))
-    results = measure_here(described, InMemory(described, arrays), recipe, gpu=False)
+    source = InMemory(described, arrays)
+    results = dataset_of(measure_here(described, source, recipe, gpu=False), source)
     assert "traceback" not in results.attrs, results.attrs["traceback"]
     return results

@@ -42,7 +42,7 @@ def test_the_docstring_describes_every_parameter(public):
     _, *parts = re.split(r"(?m)^(\w+)\n-+\n", inspect.getdoc(public))
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     assert inspect.isclass(public) or sections.keys() & {"Returns", "Yields"}
-    entries = re.findall(r"(?m)^\**([\w, ]+?)(?: : .*)?\n    \S", sections["Parameters"])
+    entries = re.findall(r"(?m)^\**(\w[\w, ]*?)(?: : .*)?\n    \S", sections["Parameters"])
     assert set(", ".join(entries).split(", ")) == set(inspect.signature(public).parameters)
 
 

@@ -28,6 +28,7 @@ LEAST_GAIN = 0.003
 # their weakest classes stop gaining at about the same strength.
 _COST_TEMPERATURE, _PEAK_TEMPERATURE = 0.4, 0.75
 _HELD_OUT_TEMPERATURE = 0.1  # only smooths the counts
+_OVERRUN = 1.3  # times the budget, which the cost should not pass even by chance
 
 
 @dataclass(frozen=True)
@@ -129,18 +130,21 @@ def balance(
         judge = _Judge(held_out, [direction]) if held_out else model
 
     expected = model.trial(_COST_TEMPERATURE)
-    costs, peak = expected.cost, model.trial(_PEAK_TEMPERATURE).gain.argmax()
+    costs, errors = expected.cost, expected.cost_error
+    peak = model.trial(_PEAK_TEMPERATURE).gain.argmax()
     if expected.gain.max() < LEAST_GAIN:
         peak = np.intp(0)
     if fitted:  # its rows overrule the training rows as far as they are sure
         seen = judge.trial(_HELD_OUT_TEMPERATURE)
         costs = np.clip(costs, seen.cost - seen.cost_error, seen.cost + seen.cost_error)
+        errors = np.minimum(errors, seen.cost_error)
         if (seen.gain - 2 * seen.gain_error).max() >= LEAST_GAIN:
             peak = seen.gain.argmax()
         elif (harm := seen.gain + 2 * seen.gain_error < 0).any():
             peak = min(peak, seen.gain[: harm.argmax()].argmax())
 
-    strength = min(_affordable(costs, budget / 100), float(STRENGTHS[peak]))
+    cautious = np.maximum(costs, (costs + 2 * errors) / _OVERRUN)
+    strength = min(_affordable(cautious, budget / 100), float(STRENGTHS[peak]))
     curve = _curve(judge, strength, costs)
     offsets = strength * direction + 0.0  # which turns −0 into 0
     return Balance(training.outputs, offsets, strength, curve, bool(fitted), bool(held_out))

@@ -82,16 +82,16 @@ def balance(
 
     import pandas as pd
 
-    from pmg_dask import open_results
     from pmg_dask._base.axes import describe
     from pmg_dask.analysis import tables
     from pmg_dask.pipeline.balancing import balance_store
     from pmg_dask.plan.selection import Selection, selected_runs
     from pmg_dask.report import diagnosis
+    from pmg_dask.results.folder import ResultsFolder
     from pmg_dask.store.embeddings import Store
 
     runs = selected_runs(Store(store), Selection.parse({"model": models, "seed": seeds}))
-    swept = open_results(results) if results else None
+    swept = ResultsFolder(results).tally() if results else None
     offsets, curves = [], []
     for axes, result in balance_store(Store(store), runs, budget, not training_only, swept):
         say(diagnosis.balance(describe(axes), result) + "\n")

@@ -44,7 +44,7 @@ def demo(
     """Train small networks on bundled digits, sweep, and report."""
     from pmg_dask import digits, sweep
 
-    for model, seed, accuracy in digits.train(out / "store.zarr"):
+    for model, seed, accuracy in digits.train(out / "store.zarr", training_split=True):
         say(f"Trained {model}, seed {seed}: {accuracy:.1%} of held-out digits right")
     dataset = sweep(out / "store.zarr", out / "results", cluster="local")
     _conclude(dataset)

@@ -14,7 +14,7 @@ def twonn(log_ratios: np.ndarray) -> float:
     """
     n = len(log_ratios)
     x = np.sort(log_ratios)[: int(0.9 * n)]
-    y = -np.log(1 - np.arange(len(x)) / n)
+    y = -np.log(1 - np.arange(1, len(x) + 1) / n)
     return float(x @ y / (x @ x)) if x.any() else math.nan
 
 

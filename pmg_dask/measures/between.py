@@ -17,8 +17,6 @@ OVERLAP = WholeRun(
     function=overlap,
     figures={
         "risk": "The forecast of weakness, from 0 to 1, from this run's neighbours and logits",
-        "risk_even_rows": "The same from every other row",
-        "risk_odd_rows": "The same from the rows between those",
         "n_asked": "Rows whose neighbours were found",
         "clusters": "Large parts of the class between which no row has a neighbour",
     },

@@ -15,6 +15,7 @@ from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.suspects import rows_to_check
 
 HALF_RISKS = "risk_even_rows", "risk_odd_rows"
+"""With these, offsets can be judged on rows that they were not fitted to."""
 
 _RIVALS = 5
 _JACKKNIFE_SHARE = 0.88  # it counts the noise of each pair of neighbours at both of its ends
@@ -32,8 +33,7 @@ def overlap(run: RunView, settings: Settings) -> list[Outcome]:
     k = settings.purity_k
     confusions = [{"confusions": _confusions(run, c)} for c in run.classes]
     if len(run.sizes) < 2 or run.found.rows.shape[1] <= k:
-        distinct = run.sizes.sum() - len(run.odd["copies"])
-        why = f"needs a run of {k + 2} distinct rows, and has {distinct}"
+        why = f"needs a run of {k + 2} distinct rows, and has {run.usable.sum()}"
         reasons = {"purity": why if len(run.sizes) > 1 else "needs a run of two or more classes"}
         return [Outcome({}, reasons, data) for data in confusions]
 
@@ -41,14 +41,16 @@ def overlap(run: RunView, settings: Settings) -> list[Outcome]:
     chances = head.chances(DOUBT_TEMPERATURE) if head else None
     column = {name: i for i, name in enumerate(head.outputs)} if head else {}
     columns = np.array([column.get(name, 0) for name in run.names[: len(run.sizes)]])
-    distinct = ~np.isin(run.found.asked, run.odd["copies"])
-    found = Found(*(each[distinct] for each in run.found))
+    found = run.found.among(run.usable)
     clusters, suspects = _clusters(run, found, k), rows_to_check(run, head, k)
 
     outcomes = []
     for c, data in zip(run.classes, confusions, strict=True):
         rows = run.rows_of(c)
         part = found.part(rows.start, rows.stop)
+        if part.start == part.stop:  # such as rows of zeros, which cannot be normalised
+            outcomes.append(Outcome({}, {"purity": "needs a usable row"}, data))
+            continue
         near = run.labels[found.rows[part, : k + 1]]
         shares = np.bincount(near[:, :k].ravel(), minlength=len(run.sizes)) / near[:, :k].size
         impurity, parity = (near[:, :k] != c).mean(axis=1), found.asked[part] % 2
@@ -133,7 +135,7 @@ def _clusters(run: RunView, found: Found, k: int) -> np.ndarray:
     parts = connected_components(graph, directed=False)[1][found.asked]
     _, firsts, parts, sizes = np.unique(parts, True, True, True)
     classes = run.labels[found.asked[firsts]]
-    distinct = run.sizes - np.bincount(run.labels[run.odd["copies"]], minlength=count)
+    distinct = np.bincount(run.labels[run.usable], minlength=count)
     # Rows that are strewn among other classes are unconnected too, and are no cluster.
     dense = np.bincount(parts, within.mean(axis=1)) >= 0.5 * sizes
     large = dense & (sizes > k) & (sizes >= _CLUSTER_SHARE * distinct[classes])

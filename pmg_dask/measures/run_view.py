@@ -17,6 +17,10 @@ class Found(NamedTuple):
     rows: np.ndarray  # (asked, k) positions in the run that was searched
     distances: np.ndarray
 
+    def among(self, kept: np.ndarray) -> Found:
+        """`kept` says of each of the run's rows whether it is wanted."""
+        return Found(*(each[kept[self.asked]] for each in self))
+
     def part(self, start: int, stop: int) -> slice:
         """Which of the asked rows lie between two positions."""
         return slice(*np.searchsorted(self.asked, [start, stop]))
@@ -41,6 +45,14 @@ class RunView:
     @cached_property
     def labels(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        """Whether each row is neither a copy nor wild."""
+        usable = np.ones(len(self.labels), bool)
+        for rows in self.odd.values():
+            usable[rows] = False
+        return usable
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -58,10 +58,10 @@ def _identified(run: RunView, rows: np.ndarray, prefix: str) -> dict[str, list[A
 def _all_kinds(run: RunView, head: Head | None, k: int) -> Iterator[_Named]:
     assert run.found is not None
     is_copy = np.isin(run.found.asked, run.odd["copies"])
-    found = Found(*(each[~is_copy] for each in run.found))
+    found = run.found.among(run.usable)
     yield _wrong_labels(run, run.found, head, k)
     if (leaks := run.in_training) is not None and leaks.rows.shape[1] > 2:
-        close = _very_close(leaks.distances)
+        close = _very_close(leaks.distances, run.labels[leaks.asked])
         yield _Named("leak", leaks.asked[close], leaks.rows[close, 0], among=run.training)
     yield _near_copies(run, found)
     yield _Named("duplicate", run.found.asked[is_copy], run.found.rows[is_copy, 0])
@@ -86,10 +86,13 @@ def _wrong_labels(run: RunView, found: Found, head: Head | None, k: int) -> _Nam
 
     evidence = support / (np.bincount(own, support, count) / asked)[own]
     suspect = (purity == 0) & (evidence < 0.01 + 0.2 / count) & (run.sizes[own] > k)
+    commonest = _commonest(near)
+    apart = _set_apart(own, near, commonest, count)
+    suspect |= apart
     if head:
         joint = np.sqrt(support * np.exp(-head.calibrated_loss()[found.asked]))
         joint /= (run.sizes / run.sizes.sum())[own]  # against knowing nothing of the row
-        doubted = (purity <= 0.1) & (joint < 0.2)
+        doubted = (purity <= 0.3) & (joint < 0.2) | apart & (head.margin[found.asked] < 0)
         # A head that was fitted to the wrong labels agrees with them, and is no witness.
         learned = suspect & (head.margin[found.asked] > 0)
         if learned.sum() <= max(doubted.sum(), suspect.sum() / 2):
@@ -97,23 +100,50 @@ def _wrong_labels(run: RunView, found: Found, head: Head | None, k: int) -> _Nam
         else:  # it still learned those least well
             suspect &= head.margin[found.asked] <= np.quantile(head.margin, 0.1)
     chosen = np.flatnonzero(suspect)[np.argsort(evidence[suspect], kind="stable")]
-    votes = (near[chosen, :, None] == near[chosen, None, :]).sum(axis=2)
-    commonest = near[chosen, votes.argmax(axis=1)]
-    return _Named("wrong label", found.asked[chosen], other_classes=commonest)
+    return _Named("wrong label", found.asked[chosen], other_classes=commonest[chosen])
 
 
-def _very_close(distances: np.ndarray) -> np.ndarray:
+def _commonest(near: np.ndarray) -> np.ndarray:
+    """The class that most of each row's neighbours have, the nearest winning a tie."""
+    votes = np.column_stack([(near == column[:, None]).sum(axis=1) for column in near.T])
+    return near[np.arange(len(near)), votes.argmax(axis=1)]
+
+
+def _set_apart(own: np.ndarray, near: np.ndarray, commonest: np.ndarray, count: int) -> np.ndarray:
+    """Rows of which many were given one wrong label, so that it no longer looks rare there.
+
+    They lie deep in another class, while most of their own class is pure, and hardly any of it lies
+    between the two. Classes that really overlap have more rows on their border than beyond it.
+    """
+    same = near == own[:, None]
+    deep = ((near == commonest[:, None]).mean(axis=1) >= 0.6) & (commonest != own)
+    pure = np.bincount(own, same.mean(axis=1) >= 0.9, count) > np.bincount(own, None, count) / 2
+    apart = np.zeros(len(own), bool)
+    pairs, sizes = np.unique((own * count + commonest)[deep & pure[own]], return_counts=True)
+    for pair, size in zip(pairs[sizes >= 3].tolist(), sizes[sizes >= 3], strict=True):
+        label, other = divmod(pair, count)
+        rows = slice(*np.searchsorted(own, [label, label + 1]))
+        beyond = deep[rows] & (commonest[rows] == other)
+        if size >= 3 * ((near[rows] == other).any(axis=1) & ~beyond).sum():
+            apart[rows] |= beyond
+    return apart
+
+
+def _very_close(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The rows whose first neighbour is far nearer than the rest, and than is usual; nearest first.
 
     In d dimensions a ratio q of two distances arises with a chance of about q ** d. The dimension
-    comes from the later neighbours, which copies do not disturb.
+    comes from the later neighbours, which copies do not disturb, and is the class's own.
     """
     first, second, last = distances[:, 0], distances[:, 1], distances[:, -1]
     k, apart = distances.shape[1], second > 0
     limit = np.zeros(len(first))
     if apart.any():
-        per_dimension = np.median(np.log(last[apart] / second[apart])) / math.log(k / 1.7)
-        ratio = min(_NEAR, (_BY_CHANCE / k) ** per_dimension)
+        logs, own = np.log(last[apart] / second[apart]), labels[apart]
+        counts = np.bincount(own, minlength=labels.max() + 1)
+        middles = np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(logs) - 1)
+        medians = np.where(counts > k, logs[np.lexsort((logs, own))][middles], np.median(logs))
+        ratio = np.minimum(_NEAR, (_BY_CHANCE / k) ** (medians / math.log(k / 1.7)))[labels]
         limit = ratio * np.minimum(last, np.median(second[apart]))
     close = np.flatnonzero(first <= limit)
     return close[np.argsort(first[close], kind="stable")]
@@ -121,7 +151,7 @@ def _very_close(distances: np.ndarray) -> np.ndarray:
 
 def _near_copies(run: RunView, found: Found) -> _Named:
     """Those that screening kept, as they are in another class or a little too far apart."""
-    close = _very_close(found.distances)
+    close = _very_close(found.distances, run.labels[found.asked])
     rows, others, given = found.asked[close], found.rows[close, 0], run.given_rows
     partner = np.full(len(run.labels), -1)
     partner[rows] = others
@@ -138,5 +168,5 @@ def _outliers(run: RunView, found: Found) -> _Named:
         if len(own := logs[part := found.part(rows.start, rows.stop)]) >= _LEAST_FOR_OUTLIERS:
             low, middle, high = np.sort(own)[[len(own) // 4, len(own) // 2, 3 * len(own) // 4]]
             excess[part] = own - middle - max(math.log(2), 4 * (high - low))
-    far = np.flatnonzero((excess > 0) & ~np.isin(found.asked, run.odd["wild"]))
+    far = np.flatnonzero(excess > 0)
     return _Named("outlier", found.asked[far[np.argsort(-excess[far], kind="stable")]])

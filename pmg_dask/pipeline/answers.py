@@ -63,8 +63,8 @@ def compare(results: Results, a: Side, b: Side, *, by_class: bool = False) -> pd
         From `analyze` or `sweep`.
     a, b : str, int or dict
         The name of a model, layer, epoch or split, or a place such as ``"model=vit,epoch=10"``.
-        An axis that is not named is at the last layer and epoch, and on the training split if
-        both have one. Where no model is named, each is compared with itself.
+        The rest is the last layer and epoch, and the training split if both have one. Where no
+        model is named, each is compared with itself.
     by_class : bool, default False
         Give each class's values and their difference instead, the largest change first.
 

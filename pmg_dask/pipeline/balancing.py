@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from pmg_dask._base.arrays import on_gpu
 from pmg_dask._base.axes import describe, is_training, place
@@ -22,6 +20,7 @@ from pmg_dask.measures.overlap import HALF_RISKS
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
+from pmg_dask.results.tally import Tally
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run
@@ -86,7 +85,7 @@ def balance(
         classes = group_rows(len(scores), held_out[0], scores, class_names)
         other = Head.of(extras_of(len(scores), classes, None, scores), classes.names, classes.sizes)
     source = InMemory([run], [arrays])
-    risks = _risks(run, _forecast(run, source, on_gpu(arrays.embeddings)))
+    risks = _risks(run, source, on_gpu(arrays.embeddings))
     result = _balance(_head(run, source), risks, budget, other, use_held_out=True)
     return result if details else result.offsets
 
@@ -96,9 +95,9 @@ def balance_store(
     runs: Sequence[Run],
     budget: float,
     use_held_out: bool,
-    results: xr.Dataset | None = None,
+    swept: Tally | None = None,
 ) -> Iterator[tuple[dict[str, str], Balance]]:
-    """For each model and seed, at its last layer and epoch. `results` may have the risks."""
+    """For each model and seed, at its last layer and epoch. `swept` may have the risks."""
     check_budget(budget)
     training = [run for run in runs if is_training(run.axes.get("split", ""))]
     if not training:
@@ -109,11 +108,12 @@ def balance_store(
     for members in by_model(training):
         for run in (training[i] for i in at_the_end(training, members).groups):
             head = _head(run, store)
-            known = results is not None and "risk" in results and _holds(results, run)
-            forecast = results if results is not None and known else _forecast(run, store, False)
             held_out = _held_out(run, runs, store)
             axes = {axis: value for axis, value in run.axes.items() if axis != "split"}
-            yield axes, _balance(head, _risks(run, forecast), budget, held_out, use_held_out)
+            yield (
+                axes,
+                _balance(head, _risks(run, store, False, swept), budget, held_out, use_held_out),
+            )
 
 
 def check_budget(budget: float) -> None:
@@ -155,28 +155,25 @@ def _held_out(training: Run, runs: Sequence[Run], store: Store) -> Head | None:
     return _head(best, store) if best else None
 
 
-def _forecast(run: Run, source: Source, gpu: bool) -> xr.Dataset:
-    return measure_here([run], source, Recipe(Settings(measures=("purity",))), gpu)
+def _risks(
+    run: Run, source: Source, gpu: bool, swept: Tally | None = None
+) -> list[dict[str, float]]:
+    """By class: from all the rows, and from each half. They are computed unless they were swept."""
 
+    def of(tally: Tally) -> list[dict[str, float]]:
+        cells = [(i, cell) for i, cell in enumerate(tally.cells) if tally.runs[cell.run] == run]
+        return [
+            {cell.label: tally.notes[name][i] for i, cell in cells}
+            for name in ("risk", *HALF_RISKS)
+        ]
 
-def _holds(results: xr.Dataset, run: Run) -> bool:
-    same = json.loads(results.attrs["inputs"]).get(describe(run.axes)) == run.digest
-    return same and int(_cells(run, results)["risk"].count()) == len(run.labels)
-
-
-def _cells(run: Run, results: xr.Dataset) -> xr.Dataset:
-    axes = [str(axis) for axis in results.dims if axis != "label"]
-    values = {axis: list(map(str, results[axis].values)) for axis in axes}
-    return results.isel({axis: values[axis].index(run.axes.get(axis, "")) for axis in axes})
-
-
-def _risks(run: Run, results: xr.Dataset) -> list[dict[str, float]]:
-    """From all the rows and from each half, by class."""
-    cells = _cells(run, results)
-    if not cells["risk"].count():
-        raise InputError(f"{describe(run.axes)} has no forecast ({cells['reason'].values[0]})")
-    labels = list(map(str, cells["label"].values))
-    return [dict(zip(labels, cells[name].values, strict=True)) for name in ("risk", *HALF_RISKS)]
+    if swept and np.isfinite(list((risks := of(swept))[0].values())).sum() == len(run.labels):
+        return risks
+    tally = measure_here([run], source, Recipe(Settings(measures=("purity",))), gpu).tally
+    if np.isnan(tally.notes["risk"]).all():
+        why = tally.reasons()[0][0]["purity"]
+        raise InputError(f"the offsets rest on each class's purity, and there is none: it {why}")
+    return of(tally)
 
 
 def _balance(

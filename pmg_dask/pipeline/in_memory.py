@@ -115,7 +115,8 @@ def analyze(
         trust_predictions=trust_predictions,
     )
     runs = [replace(run, depth=depth)]
-    results = measure_here(runs, InMemory(runs, [arrays]), recipe, on_gpu(arrays.embeddings))
+    source = InMemory(runs, [arrays])
+    results = dataset_of(measure_here(runs, source, recipe, on_gpu(arrays.embeddings)), source)
     warn_of_failures(results)
     return results
 
@@ -138,13 +139,13 @@ def run_in_memory(
     return replace(run, has_logits="top_logits" in extras), Arrays(x, classes, extras)
 
 
-def measure_here(runs: Sequence[Run], source: Source, recipe: Recipe, gpu: bool) -> xr.Dataset:
-    """What a sweep of these runs gives, computed in this process and saved nowhere."""
+def measure_here(runs: Sequence[Run], source: Source, recipe: Recipe, gpu: bool) -> Workload:
+    """Do what a sweep of these runs would, in this process, and save nothing."""
     plan = Plan(runs, recipe.given_logits(any(run.has_logits for run in runs)))
     plan = plan.with_k_chosen(lambda cell: source.clouds(runs[cell.run], [cell.position])[0])
     workload = Workload(plan)
     workload.run(InProcess(source, gpu, on_error=_log))
-    return dataset_of(workload, source)
+    return workload
 
 
 def _log(cell: str, error: Exception) -> None:

@@ -86,7 +86,7 @@ class Workload:
         """What is left to do. Until the rows are screened, it assumes that all are usable."""
         tallies = [self._screening, *self._tallies()]
         of_cells = [work for tally in tallies if tally for work in tally.missing()]
-        return [*of_cells, *Searches(self.tally, self._folder).works]
+        return [*of_cells, *self._searches().works]
 
     def run(self, executor: Executor) -> None:
         screening = self._screening
@@ -103,6 +103,9 @@ class Workload:
         for i, tally in enumerate(self.halves, 1):
             doing = f"For the intervals ({i} of {len(self.halves)}), measuring halves of"
             self._fill(tally, [tally], executor, doing)
+
+    def _searches(self) -> Searches:
+        return Searches(self.tally, self._folder.folder if self._folder else None)
 
     def _tallies(self) -> list[Tally]:
         return [self.tally, *self.variants.values(), *self.halves]
@@ -140,7 +143,7 @@ class Workload:
         return True
 
     def _fill_runs(self, executor: Executor) -> None:
-        searches = Searches(self.tally, self._folder)
+        searches = self._searches()
         if not searches.works:
             return
         with closing(executor.compute_runs(searches.works, self.tally)) as arrivals:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan import run_tasks
 from pmg_dask.plan.jobs import Job, RunWork, Tile
 from pmg_dask.plan.tasks import Record
-from pmg_dask.results.folder import ResultsFolder
 from pmg_dask.results.tally import Tally
 from pmg_dask.results.tiles import SavedTiles
 from pmg_dask.store.sources import Source
+
+if TYPE_CHECKING:
+    from pmg_dask._base.files import Folder
 
 
 @dataclass
@@ -26,7 +29,7 @@ class _Search:
 class Searches:
     """The work that a tally lacks for its whole-run steps, less the tiles that are saved."""
 
-    def __init__(self, tally: Tally, folder: ResultsFolder | None) -> None:
+    def __init__(self, tally: Tally, folder: Folder | None) -> None:
         self._recipe = recipe = tally.plan.recipe
         self.works: list[RunWork] = []
         self._awaited: dict[tuple[str, str], tuple[_Search, Tile]] = {}  # by input and step key
@@ -34,7 +37,7 @@ class Searches:
         for job in tally.missing_jobs():
             works = job.works(recipe.whole_run[job.step], recipe.settings)
             step_key = recipe.keys[job.step]
-            saved = SavedTiles(folder.folder, job.key, step_key) if folder else None
+            saved = SavedTiles(folder, job.key, step_key) if folder else None
             earlier = saved.load() if saved and works[0].tile else {}
             search = _Search(job, len(works), {}, saved)
             for work in works:

@@ -96,7 +96,7 @@ class Job:
         return np.minimum(sizes, max(LEAST_ASKED, shares[np.argmax(ordered > shares)]))
 
     def asked(self, settings: Settings) -> np.ndarray:
-        """The positions of the rows whose neighbours are found. A sample takes copies last."""
+        """The positions of the rows whose neighbours are found. A sample takes odd rows last."""
         run, starts = self.subject.run, self.subject.run.starts
         parts = []
         for c, count in zip(self.classes, self.asked_counts(settings), strict=True):
@@ -104,7 +104,8 @@ class Job:
             if count < len(rows):
                 seed = [settings.random_seed, zlib.crc32(run.labels[c].encode())]
                 turns = np.random.default_rng(seed).random(len(rows))
-                turns[rows_of_kind(self.subject.outcomes[c], "copies")] += 1
+                for kind in KINDS:
+                    turns[rows_of_kind(self.subject.outcomes[c], kind)] += 1
                 rows = np.sort(np.argsort(turns)[:count])
             parts.append(starts[c] + rows)
         return np.concatenate(parts)

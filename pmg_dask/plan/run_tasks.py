@@ -58,7 +58,7 @@ def failed(work: RunWork, cause: Exception | str, recipe: Recipe) -> list[Record
 def search(source: Source, job: Job, tile: Tile, settings: Settings, gpu: bool) -> Outcome:
     """The nearest of the tile's classes' rows, by the user's numbers, which break ties.
 
-    Copies are nobody's neighbours, or a class that was oversampled would look pure.
+    Odd rows are nobody's neighbours. Otherwise a class that was oversampled would look pure.
     """
     xp, run, searched = device_namespace(gpu), job.subject.run, job.searched(tile.in_training)
     asked = job.asked(settings)[tile.first : tile.last]
@@ -72,10 +72,11 @@ def search(source: Source, job: Job, tile: Tile, settings: Settings, gpu: bool) 
     own = np.full(len(asked), -1) if tile.in_training else numbers[asked]
     nearest = Nearest(scaled(xp.concatenate(parts)), own, settings.purity_k + 1)
 
-    distinct = np.ones(len(numbers), bool)
-    distinct[searched.odd_rows("copies")] = False
+    usable = np.ones(len(numbers), bool)
+    for kind in KINDS:
+        usable[searched.odd_rows(kind)] = False
     for start, rows in _blocks(source, searched.run, tile.classes):
-        kept = np.flatnonzero(distinct[start : start + len(rows)])
+        kept = np.flatnonzero(usable[start : start + len(rows)])
         rows = rows if len(kept) == len(rows) else rows[namespace(rows).asarray(kept)]
         nearest.offer(scaled(rows), numbers[start + kept])
     lists = {"rows": nearest.rows, "squared": nearest.squared}

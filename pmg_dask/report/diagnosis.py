@@ -15,7 +15,7 @@ from pmg_dask.analysis import formulas
 from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.comparison import Comparison
 from pmg_dask.analysis.diagnosis import Diagnosis
-from pmg_dask.analysis.groups import Pairs, short_names
+from pmg_dask.analysis.groups import short_names
 from pmg_dask.report.text import columns, paragraph
 
 _CHANGED = 5
@@ -75,10 +75,6 @@ def _basis(diagnosis: Diagnosis) -> list[str]:
             f"A seeded sample of {asked:,.0f} of {rows:,.0f} rows was asked about, and only those "
             "are checked for wrong labels; --neighbour-rows all asks about every row."
         )
-    even, odd = diagnosis.mean("risk_even_rows"), diagnosis.mean("risk_odd_rows")
-    known = np.flatnonzero(np.isfinite(even + odd))
-    if not (halves := Pairs(known, even[known], odd[known])).obstacle():
-        sentences.append(f"Its two halves of the rows agree at r = {halves.pearson():.2f}.")
     return sentences
 
 

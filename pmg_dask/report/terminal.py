@@ -78,6 +78,11 @@ def sampling(dataset: xr.Dataset) -> str:
         low, high = size[size < n].min(), size[size < n].max()
         points = f"{low:,}" if low == high else f"{low:,} to {high:,}"
         sentences.append(f"Larger classes were measured on seeded samples of {points} points.")
+    if "n_asked" in dataset and (sampled := dataset["n_asked"] < dataset["n_samples"]).any():
+        sentences.append(
+            f"In {counted(int(sampled.sum()), 'cell')}, neighbours were found for a seeded sample "
+            "of the rows; --neighbour-rows all asks about every row."
+        )
     if small := int(((n > 0) & (comparable == 0)).sum()):
         cells = f"{small:,} of {(n > 0).sum():,} cells"
         sentences.append(f"Too small for the measures that need a common size: {cells}.")

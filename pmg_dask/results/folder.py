@@ -110,9 +110,13 @@ class ResultsFolder:
         self._required_plan()
         if (published := self._published()) is not None:
             return published
+        return to_dataset(self.tally())
+
+    def tally(self) -> Tally:
+        """What the records hold of the latest sweep."""
         tally = Tally(self.plan())
         self.load([tally])
-        return to_dataset(tally)
+        return tally
 
     def plan(self) -> Plan:
         """The plan of the latest sweep."""

@@ -22,7 +22,7 @@ def with_intervals(dataset: xr.Dataset, tally: Tally, halves: Sequence[Tally]) -
             if halves and name in halves[0].values:
                 errors, freedom = _from_halves(tally, name, halves)
             else:
-                errors = np.array(tally.notes.get(f"{name}_se", np.nan), float)
+                errors = np.array(tally.notes[f"{name}_se"], float)
                 freedom = np.array(tally.notes["n_asked"]) - 1 if name == "purity" else sizes - 1
             low, high = _ends(name, values, errors, freedom)
         for ending, meaning, column in [
@@ -55,7 +55,9 @@ def _from_halves(tally: Tally, name: str, halves: Sequence[Tally]) -> tuple[np.n
         np.bincount(runs, np.where(known, x, 0)) for x in (np.abs(tally.values[name]), of_halves)
     )
     growth = np.maximum(np.where(half > 0, whole / half, 1), 1)
-    if name == "participation_ratio":  # it is 1 / (1 / D + 1 / (freedom + 1)), and the noise is in 1 / D
+    if (
+        name == "participation_ratio"
+    ):  # it is 1 / (1 / D + 1 / (freedom + 1)), and the noise is in 1 / D
         growth **= 2
     return np.where(known, errors * growth[runs], np.nan), splits
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +34,8 @@ class Tally:
         recipe, count = plan.recipe, len(plan.cells)
         self.values = {name: np.full(count, np.nan) for name in [*recipe.meanings, "duplicates"]}
         # What whole-run steps give beside their measures, standard errors included.
-        self.notes: dict[str, list[Any]] = {}
+        self.notes: dict[str, list[Any]] = defaultdict(partial(list, [np.nan] * count))
         for whole in recipe.whole_run.values():
-            errors = [f"{name}_se" for name in whole.measures]
-            self.notes |= {name: [np.nan] * count for name in [*whole.figures, *errors]}
             self.notes |= {name: [""] * count for name in whole.lists}
         self.devices: set[str] = set()
         self.traceback = ""  # of the first failure
@@ -93,7 +93,7 @@ class Tally:
                 self._enter(row, step.name, outcome)
                 if step.name in recipe.whole_run:
                     for name, note in {**draws[0].values, **draws[0].data}.items():
-                        if name in self.notes:
+                        if name not in step.measures:
                             self.notes[name][row] = note
                 if merged and step.sees is not Sees.NULL:
                     self.values["duplicates"][row] = sum(merged) / len(merged)

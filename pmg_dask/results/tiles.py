@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import msgpack
 import xxhash
 
-from pmg_dask._base.files import Folder
 from pmg_dask.measures.outcome import Outcome
+
+if TYPE_CHECKING:
+    from pmg_dask._base.files import Folder
 
 FOLDER = "tiles"
 

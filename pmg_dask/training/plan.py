@@ -40,7 +40,9 @@ class Training:
     def identity(self) -> dict[str, Any]:
         """Everything that decides the result. The store's record of it is named "recipe"."""
         data = self.data.model_dump(mode="json", exclude={"path", "download"})
-        return {"images": self.fingerprint, **data, **self.model.model_dump(mode="json")}
+        unset = set() if self.model.class_weights else {"class_weights"}  # as older records are
+        model = self.model.model_dump(mode="json", exclude=unset)
+        return {"images": self.fingerprint, **data, **model}
 
     @property
     def weights(self) -> str:
@@ -86,7 +88,8 @@ def outstanding(trainings: Sequence[Training]) -> list[Training]:
         axes = tuple(training.axes.items())
         present = [(*axes, ("split", split)) in stored for split in ("train", "test")]
         record, wanted = training.record() if any(present) else None, training.identity
-        changed = [key for key in wanted if record and record["recipe"].get(key) != wanted[key]]
+        made = record["recipe"] if record else {}
+        changed = [key for key in wanted | made if record and made.get(key) != wanted.get(key)]
         if record and not changed and all(present):
             continue
         foreign = any(present) and not record and training.checkpoint not in resumable

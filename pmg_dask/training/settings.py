@@ -67,6 +67,27 @@ class Data(Section):
         return self.image_size or _IMAGE_SIZES[self.source]
 
 
+def _weights_in_file(value: Any) -> Any:
+    """The weights are read at once, so that a change to the file is a change to the study."""
+    if not isinstance(value, str):
+        return value
+    import pandas as pd
+
+    try:
+        table = pd.read_csv(Path(value).expanduser(), dtype={"label": str}, keep_default_na=False)
+        weights = table["weight"].astype(float).groupby(table["label"], sort=False).mean()
+    except (OSError, ValueError, KeyError) as error:
+        raise ValueError(f"{value} is no table of `label` and `weight` ({error})") from error
+    if "model" in table and table["model"].nunique() > 1:
+        raise ValueError(f"{value} has several models' weights: write one's, with --models")
+    return weights.to_dict()
+
+
+ClassWeights = Annotated[
+    dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]], BeforeValidator(_weights_in_file)
+]
+
+
 class Hyperparameters(Section):
     """How a model is trained. `[training]` holds what the models have in common."""
 
@@ -100,6 +121,11 @@ class Hyperparameters(Section):
         description="False allows operations that do not reproduce, and cuDNN's tuning.",
     )
     threads: int = Field(default=1, ge=1, description="CPU threads for one training.")
+    class_weights: ClassWeights | None = Field(
+        default=None,
+        description="Weights in the loss: the file that `pmg balance` wrote, or a table of "
+        "classes and their weights. A class that is not in it has weight 1.",
+    )
     penalty: PenaltySettings | None = Field(
         default=None, description="A table with the settings of a geometric penalty."
     )

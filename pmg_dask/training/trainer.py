@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pmg_dask._base.files import Folder
+from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
 from pmg_dask.models.extraction import extract
 from pmg_dask.models.networks import Blueprint
@@ -89,6 +90,7 @@ class _Trainer:
         self.half = _half_precision(self.settings.precision, device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
         self.parts = {"model": self.network, "optimiser": self.optimiser, "scaler": self.scaler}
+        self.class_weights = self._class_weights(data.classes)
         self.penalty = None
         width = self._width()
         if penalty := self.settings.penalty:
@@ -155,7 +157,7 @@ class _Trainer:
             features, logits = taps(self.blueprint.prepare(images))
         if logits is None:
             raise InputError(f"{self.settings.architecture} has no classifier to train")
-        loss = functional.cross_entropy(logits.float(), labels)
+        loss = functional.cross_entropy(logits.float(), labels, self.class_weights)
         penalty = torch.zeros_like(loss)
         if self.penalty:
             penalty = self.penalty(features[PENULTIMATE], labels)
@@ -167,6 +169,17 @@ class _Trainer:
         self.scaler.step(self.optimiser)
         self.scaler.update()
         return torch.stack([loss, penalty]).detach()
+
+    def _class_weights(self, classes: Sequence[str]) -> Tensor | None:
+        if not (given := self.settings.class_weights):
+            return None
+        # In CSV, a name that a spreadsheet would run has an apostrophe before it.
+        weights = {
+            name if name in classes else name.removeprefix("'"): x for name, x in given.items()
+        }
+        for name in weights.keys() - set(classes):
+            raise unknown("class in class_weights", name, classes)
+        return torch.tensor([weights.get(name, 1.0) for name in classes], device=self.device)
 
     def _width(self) -> int:
         """Of the embeddings. Finding it shows whether the network takes these images at all."""

@@ -88,7 +88,7 @@ def test_class_size_alone_shows_no_correlation():
     labels = np.repeat(np.arange(80), sizes)
     x, accuracy = gaussian(len(labels), 40), np.linspace(0.3, 0.95, 80)
     found = pmg.correlate(pmg.analyze(x, labels, accuracy=accuracy))
-    found = found.drop_sel(measure="log_class_size")
+    found = found.drop_sel(measure=["log_class_size", "purity"])  # a larger class is purer
     assert found.pearson_r.count() >= 12
     assert found.p_holm.min() > 0.05
     assert found.n_classes.max() > 70

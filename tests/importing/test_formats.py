@@ -169,9 +169,11 @@ def test_every_format_gives_the_same_dataset(write, folder, client, monkeypatch)
     name, *options = write(folder) or [next(folder.iterdir()).name]
     store = imported(folder / name, *options)
     found = pmg.sweep(store, folder / "r", client, progress=False)
-    expected = pmg.analyze(X, LABELS, PREDICTIONS, model="m")
+    with_logits = write in (npz, torch_dict, safe, parquet_lists, csv_with_logits)
+    expected = pmg.analyze(X, LABELS, LOGITS if with_logits else PREDICTIONS, model="m")
     if write in (npy_transposed, folder_of_classes):  # their accuracy is a table's
         expected["same_rows"] = ~expected["same_rows"]
+        expected["confusions"][:] = ""
     assert_same(found, expected)
     assert {path.name for path in folder.parent.iterdir()} == {"in", "s"}
 

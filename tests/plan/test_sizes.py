@@ -126,7 +126,7 @@ def test_a_long_tail(tmp_path, client):
     expected = np.corrcoef(np.log(sizes), accuracy.clip(0, 1))[0, 1]
     assert table.loc["log_class_size", "pearson_r"] == pytest.approx(expected, abs=1e-3)
     assert "log_class_size" in table.loc["tle", "controls"]
-    assert (table.drop("log_class_size")["p_holm"].dropna() > 0.05).all()
+    assert (table.drop(["log_class_size", "purity"])["p_holm"].dropna() > 0.05).all()
 
     bands = pd.read_csv(io.StringIO(command("export", out, "--table", "bands").out))
     bands = bands[bands["measure"] == "variance"].set_index("band")

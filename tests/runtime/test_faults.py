@@ -150,3 +150,30 @@ def test_a_cell_that_keeps_killing_its_worker_fails_alone(tmp_path, out):
     between = ["nearest_mean_distance", "cdnv", "reason"]  # these need the failed class's mean
     both = pmg.open_results(out), pmg.analyze(**run)
     assert_same(*(each.drop_sel(label=2).drop_vars(between) for each in both))
+
+
+ONCE = """
+import os, pathlib
+from pmg_dask.plan import run_tasks
+
+def dask_setup(worker):
+    search, mark = run_tasks.search, pathlib.Path(os.environ["MARK"])
+    def deadly(source, job, tile, *args):
+        if tile.first > 0 and not mark.exists():
+            mark.touch()
+            os._exit(1)
+        return search(source, job, tile, *args)
+    run_tasks.search = deadly
+"""
+
+
+def test_a_worker_that_dies_in_a_search_changes_nothing(tmp_path, out):
+    run = small_run(sizes=(2400,) * 10, p=48)
+    pmg.add_run(tmp_path / "s", **run)
+    (tmp_path / "once.py").write_text(ONCE)
+    environment = {"DASK_DISTRIBUTED__WORKER__PRELOAD": f"['{tmp_path}/once.py']"}
+    environment |= os.environ | {"MARK": str(tmp_path / "died")}
+    with driver(tmp_path / "s", out, *LOCAL, "--measures", "purity", env=environment) as sweep:
+        assert_succeeds(sweep)
+    assert (tmp_path / "died").exists()
+    assert_same(pmg.open_results(out), pmg.analyze(**run, measures="purity"))

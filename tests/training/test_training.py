@@ -247,3 +247,23 @@ def test_a_study_finds_the_gpu(study, tmp_path, cluster):
     assert list(train(None, tmp_path / "s", **study, cluster=cluster)["status"]) == ["done"]
     (record,) = (tmp_path / "s" / "trainings").iterdir()
     assert json.loads(record.read_text())["device"] == torch.cuda.get_device_name()
+
+
+def test_class_weights_reach_the_loss(study, tmp_path, monkeypatch):
+    seen, cross_entropy = [], trainer.functional.cross_entropy
+
+    def watching(logits, labels, weights):
+        seen.append(weights.tolist())
+        return cross_entropy(logits, labels, weights)
+
+    monkeypatch.setattr(trainer.functional, "cross_entropy", watching)
+    plain = one_training(study, tmp_path / "s")
+    (tmp_path / "w.csv").write_text("label,weight\nred,2\nblue,0.5\n")
+    study["training"] |= {"epochs": 1, "class_weights": str(tmp_path / "w.csv")}
+    trainer.train(one_training(study, tmp_path / "s"), "cpu", quiet)
+    assert seen[0] == [0.5, 1, 2]
+    assert "class_weights" not in plain.identity  # so a study from before them is still done
+
+    study["training"]["class_weights"] = {"rde": 2}
+    with pytest.raises(pmg.InputError, match="unknown class in class_weights 'rde'"):
+        trainer.train(one_training(study, tmp_path / "other"), "cpu", quiet)
