@@ -62,7 +62,9 @@ class Demand:
             seconds=sum(work.cost.seconds for work in works),
             worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / _USABLE_SHARE),
             largest=f"{largest.name}, with {largest.points:,} points,",
-            remedy="take seeded subsamples with --sample-size",
+            remedy="take seeded subsamples with --sample-size"
+            if isinstance(largest, Work)
+            else "leave out the measures between classes with --measures",
             probe_file=f"{run_path(largest.axes)}/zarr.json",
         )
 

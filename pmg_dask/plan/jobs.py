@@ -130,7 +130,8 @@ class Job:
             return works
         costs = [step.run_cost(sum(run.sizes), run.width, len(run.sizes))]
         costs += [work.cost for work in works] or [Cost(0, 24 * max(run.sizes) * run.width)]
-        return [RunWork(self, None, Cost(*map(sum, zip(*costs, strict=True))))]
+        seconds, memory = zip(*costs, strict=True)
+        return [RunWork(self, None, Cost(sum(seconds), max(memory)))]
 
     def _cost(self, tile: Tile) -> Cost:
         run, asked = self.searched(tile.in_training).run, tile.last - tile.first

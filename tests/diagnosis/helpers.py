@@ -29,14 +29,3 @@ def classifier(rows=100, seed=0, classes=20, gap=2.0, spread=1.0):
 
 def recalls(labels, logits):
     return np.bincount(labels, logits.argmax(axis=1) == labels) / np.bincount(labels)
-
-
-def real_pair(data, name):
-    """The embeddings, labels and logits of the training split, and of the test split."""
-    splits = []
-    for split in "train", "test":
-        with np.load(data / "pairs" / f"{name}_0_{split}.npz") as arrays:
-            x = arrays["embeddings"].astype("f4")
-            logits = x @ arrays["head_weight"].astype("f4").T + arrays["head_bias"]
-            splits.append((x, arrays["labels"], logits))
-    return splits

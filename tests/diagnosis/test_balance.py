@@ -9,7 +9,7 @@ import pytest
 import pmg_dask as pmg
 from pmg_dask.plan import run_tasks
 from pmg_dask.training.settings import Hyperparameters
-from tests.diagnosis.helpers import classifier, real_pair, recalls
+from tests.diagnosis.helpers import classifier, recalls
 from tests.helpers import command, refused
 
 
@@ -102,9 +102,19 @@ def test_what_cannot_be_balanced_is_refused(tmp_path):
     assert "has no logits" in refused("balance", tmp_path / "s")
 
 
-@pytest.mark.parametrize(("name", "least"), [("resnet", 3.5), ("overfit", 2.5), ("clinc150", 0)])
-def test_real_networks(data, name, least):
-    train, test = real_pair(data, name)
-    cost, gain = trade(test, pmg.balance(*train))
+@pytest.mark.parametrize(
+    ("name", "r", "gain"), [("resnet", -0.92, 3.5), ("overfit", -0.85, 2.5), ("clinc150", -0.55, 0)]
+)
+def test_real_networks_from_their_training_files(data, name, r, gain, tmp_path, client):
+    store, out = tmp_path / "s", tmp_path / "r"
+    command("import", data / "pairs" / f"{name}_0_train.npz", "--store", store)
+    results = pmg.sweep(store, out, client, measures="purity", progress=False)
+    table = pd.read_csv(io.StringIO(command("balance", store, "--results", out).out))
+    with np.load(data / "pairs" / f"{name}_0_test.npz") as arrays:
+        x = arrays["embeddings"].astype("f4")
+        test = x, arrays["labels"], x @ arrays["head_weight"].astype("f4").T + arrays["head_bias"]
+    risk = pmg.diagnose(results).set_index("label").risk[table.label]
+    assert np.corrcoef(risk, recalls(*test[1:]))[0, 1] <= r
+    cost, gained = trade(test, table.offset.values)
     assert cost <= 1.3
-    assert gain >= least
+    assert gained >= gain

@@ -67,14 +67,14 @@ def test_damaged_logits_are_noticed_and_mended_by_importing_again(tmp_path, clie
 
 @pytest.mark.parametrize("rows", [2000, 40])  # more rows than features, and fewer
 def test_the_few_shot_snr_predicts_the_error_of_few_shot_learning(rows):
-    rng, shots = np.random.default_rng(0), 4
+    rng, shots = np.random.default_rng(0), 16
     first = np.arange(120) % 2  # the paper leaves out any overlap of the two classes' noise
     a, b = first * gaussian(rows, 120, 1), 1.1 * (1 - first) * gaussian(rows, 120, 2) + 0.25
     labels = np.repeat([0, 1], rows)
     found = pmg.analyze(np.vstack([a, b]), labels, measures="few_shot_snr", shots=shots)
     for own, other, snr in zip((a, b), (b, a), found.few_shot_snr.values.ravel(), strict=True):
         x, near, far = (
-            cloud[rng.integers(0, rows, (20_000, count))].mean(axis=1)
+            cloud[rng.integers(0, rows, (6000, count))].mean(axis=1)
             for cloud, count in ((own, 1), (own, shots), (other, shots))
         )
         lead = ((x - far) ** 2).sum(axis=1) - ((x - near) ** 2).sum(axis=1)

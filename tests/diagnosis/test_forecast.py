@@ -9,7 +9,7 @@ import pytest
 import pmg_dask as pmg
 from pmg_dask.analysis.estimates import estimate
 from pmg_dask.analysis.tables import rows_table
-from tests.diagnosis.helpers import classifier, real_pair, recalls
+from tests.diagnosis.helpers import classifier, recalls
 from tests.helpers import command, refused, study
 
 HELD_OUT = ["accuracy", "estimate", "estimate_low", "estimate_high"]
@@ -188,12 +188,3 @@ def test_the_commands(store, tmp_path, client):
     for name in "classes", "confusions", "rows", "pooled":
         for ending in "parquet", "tex", "nc":
             assert command("export", out, "--table", name, "-o", tmp_path / f"t.{ending}").code == 0
-
-
-@pytest.mark.parametrize(
-    ("name", "least"), [("resnet", 0.92), ("overfit", 0.85), ("clinc150", 0.55)]
-)
-def test_the_forecast_on_real_networks(data, name, least):
-    train, test = real_pair(data, name)
-    risk = pmg.diagnose(analysed(train)).sort_values("label").risk
-    assert np.corrcoef(risk, recalls(*test[1:]))[0, 1] <= -least

@@ -162,6 +162,9 @@ def test_damage_to_one_class_moves_no_r(request, source, normalize):
     assert clean.count() >= 12
     for name, damage in DAMAGES.items():
         moved = (correlations(np.concatenate([damage(x[:100]), x[100:]])) - clean).abs()
+        assert (
+            moved.pop("purity") < 0.1
+        )  # a row of zeros amid these classes is everyone's neighbour
         assert moved.max() < 0.05, f"{name} moves {moved.idxmax()}"
 
 

@@ -237,7 +237,7 @@ def test_the_cifar100_study(request, data, tmp_path, cluster):
 
 def test_the_demo(tmp_path, request):
     done = process("demo", "--out", tmp_path)
-    assert "90 cells: 90 done" in done.stderr
+    assert "180 cells: 180 done" in done.stderr
     assert pmg.open_results(tmp_path / "results").accuracy.mean() > 0.85
     page = request.getfixturevalue("page")
     page.goto((tmp_path / "report.html").as_uri())

@@ -57,7 +57,7 @@ def test_each_pool_gets_its_own_tasks(request, bare, long_store, undisturbed, tm
         (span,) = [each for each in task["startstops"] if each["action"] == "compute"]
         spans.setdefault((task["key"].partition("-")[0], task["worker"]), []).append(span)
     worked = {place for place in spans if place[0] not in ("inspect", "screening")}
-    assert worked == {("read", gpu), ("geometry", gpu), ("ripser", cpu)}
+    assert worked == {("neighbours", gpu), ("read", gpu), ("geometry", gpu), ("ripser", cpu)}
     first_ripser = min(span["start"] for span in spans["ripser", cpu])
     assert first_ripser < max(span["stop"] for span in spans["geometry", gpu])
     moved = sum(each["total"] for each in client.run(_received).values() for each in each)
