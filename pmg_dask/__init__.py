@@ -4,6 +4,8 @@
 `write_report` turn their results into an answer.
 """
 
+import sys
+
 import lazy_loader
 
 __version__ = "0.2.0"
@@ -11,3 +13,8 @@ __version__ = "0.2.0"
 # __init__.pyi lists the public names. Each loads on first use, so that a command pays only for the
 # libraries that it needs.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+if (_ipython := sys.modules.get("IPython")) and hasattr(_shell := _ipython.get_ipython(), "kernel"):
+    from pmg_dask.report.notebook import register as _register
+
+    _register(_shell)

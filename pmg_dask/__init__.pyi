@@ -1,4 +1,5 @@
 from . import digits as digits
+from . import estimators as estimators
 from . import models as models
 from . import parallax as parallax
 from . import report as report
@@ -21,6 +22,7 @@ from .pipeline.cloud import shape_similarity as shape_similarity
 from .pipeline.in_memory import analyze as analyze
 from .pipeline.neighbours import neighbours as neighbours
 from .pipeline.sweep import sweep as sweep
+from .report.gallery import chart as chart
 from .report.gallery import figures as figures
 from .report.gallery import save_figures as save_figures
 from .report.page import write_report as write_report

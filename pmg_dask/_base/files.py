@@ -42,9 +42,11 @@ class Folder:
             return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
         return []
 
-    def is_blank(self) -> bool:
+    def is_blank(self, apart_from: str = "") -> bool:
         """Whether nothing is here, apart from interrupted writes and hidden files not Zarr's."""
-        return all(re.fullmatch(r"\.[^z].*|.*\.partial", name) for name in self.names())
+        return all(
+            re.fullmatch(r"\.[^z].*|.*\.partial", name) for name in set(self.names()) - {apart_from}
+        )
 
     def read(self, name: str) -> bytes | None:
         with self._access("read"), suppress(FileNotFoundError, NotADirectoryError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,7 @@ from pmg_dask.analysis.reasons import reasons
 from pmg_dask.errors import InputError
 from pmg_dask.measures.overlap import rival_score
 
+_RIVALS = 5
 _FIRST = ["label", "risk", "rival", "accuracy", "estimate", "estimate_low", "estimate_high"]
 _COUNTED_KINDS = {
     "wrong_labels": ["wrong label"],
@@ -99,7 +100,7 @@ class Diagnosis:
         labels = self.dataset["label"].values.ravel()
         (accuracy, total), risk = self.counts, self.mean("risk")
         columns: dict[str, Any] = {"label": labels, "risk": risk, "accuracy": accuracy}
-        columns |= self._rivals(are_numbers=labels.dtype.kind == "i")
+        columns |= self._rival_columns(are_numbers=labels.dtype.kind == "i")
         ends = np.array([accuracy, *np.full((2, len(labels)), np.nan)])
         if total.any():
             right = np.nan_to_num(accuracy) * total
@@ -135,11 +136,16 @@ class Diagnosis:
                 votes, entries = Counter[object](), dict[object, Any]()
                 for text in texts:
                     named = {
-                        x.get("id", x["row"]): x for x in parsed(text, []) if x["kind"] in kinds
+                        (x["kind"], x.get("id", x["row"])): x
+                        for x in parsed(text, [])
+                        if x["kind"] in kinds
                     }
                     votes.update(named.keys())
                     entries |= named
-                by_class[c] += [x for key, x in entries.items() if 2 * votes[key] >= seeds[c]]
+                split = {"split": group.axes.get("split", "")}
+                by_class[c] += [
+                    x | split for key, x in entries.items() if 2 * votes[key] >= seeds[c]
+                ]
         return by_class
 
     def rival_hits(self) -> tuple[int, int]:
@@ -156,20 +162,24 @@ class Diagnosis:
         ]
         return sum(hits), len(hits)
 
-    def _rivals(self, are_numbers: bool) -> dict[str, Any]:
-        rivals, shares = [], []
+    @cached_property
+    def rivals(self) -> list[list[tuple[str, float]]]:
+        """For each class, its rivals and their shares of its neighbours, the likeliest first."""
+        by_class = []
         for texts in cells_of(self.dataset, self.source, "rivals").T:
-            scores: dict[str, float] = {}
-            sums: dict[str, float] = {}
+            scores: dict[str, float] = defaultdict(float)
+            shares: dict[str, float] = defaultdict(float)
             seeds = [each for text in texts if (each := parsed(text, None)) is not None]
             for name, (share, *chance) in (entry for seed in seeds for entry in seed.items()):
-                scores[name] = scores.get(name, 0) + (
-                    rival_score(share, *chance) if chance else share
-                )
-                sums[name] = sums.get(name, 0) + share
-            best = max(scores, key=scores.__getitem__, default=None)
-            rivals.append(best)
-            shares.append(np.nan if best is None else sums[best] / len(seeds))
+                scores[name] += rival_score(share, *chance) if chance else share
+                shares[name] += share / len(seeds)
+            best = sorted(scores, key=lambda name: -scores[name])[:_RIVALS]
+            by_class.append([(name, shares[name]) for name in best])
+        return by_class
+
+    def _rival_columns(self, are_numbers: bool) -> dict[str, Any]:
+        rivals = [each[0][0] if each else None for each in self.rivals]
+        shares = [each[0][1] if each else np.nan for each in self.rivals]
         column = pd.Series(rivals, dtype=object)
         if are_numbers and all(name is None or name.lstrip("-").isdecimal() for name in rivals):
             column = pd.to_numeric(column).astype("Int64")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -161,14 +161,14 @@ def group_axes(dataset: xr.Dataset) -> list[str]:
     return [str(axis) for axis in dataset["accuracy"].dims if axis not in ("seed", "label")]
 
 
-def short_names(places: Sequence[Mapping[str, Any]]) -> list[str]:
+def short_names(places: Sequence[Mapping[str, Any]], without: Collection[str] = ()) -> list[str]:
     """A name for each group: its model, and its place on the axes in which the groups differ."""
     shown = {"model"} | {a for place in places for a in place if place[a] != places[0][a]}
     return [
         ", ".join(
             f"{axis} {value}" if axis in ("layer", "epoch") else str(value)
             for axis, value in place.items()
-            if value != "" and axis in shown
+            if value != "" and axis in shown - set(without)
         )
         or "all"
         for place in places

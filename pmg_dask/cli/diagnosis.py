@@ -91,10 +91,10 @@ def balance(
     from pmg_dask.store.embeddings import Store
 
     runs = selected_runs(Store(store), Selection.parse({"model": models, "seed": seeds}))
-    swept = ResultsFolder(results).tally() if results else None
+    swept = ResultsFolder(results).tally("purity") if results else None
     offsets, curves = [], []
     for axes, result in balance_store(Store(store), runs, budget, not training_only, swept):
-        say(diagnosis.balance(describe(axes), result) + "\n")
+        say(diagnosis.balance(describe(axes), result, budget) + "\n")
         columns = {"column": range(len(result.outputs)), "label": result.outputs}
         offsets.append(
             pd.DataFrame(axes | columns | {"offset": result.offsets, "weight": result.weights})

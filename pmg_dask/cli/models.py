@@ -1,9 +1,9 @@
-"""From images to embeddings."""
+"""From images and texts to embeddings."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -32,8 +32,11 @@ def extract(
     model: Annotated[
         str, Option(help="A timm or Hugging Face name, a model's folder, or `pmg train`'s weights.")
     ],
-    images: Annotated[Path, Option(help="A folder with one subfolder per class.")],
     store: StoreToFill,
+    images: Annotated[Path | None, option("A folder with one subfolder per class.")] = None,
+    texts: Annotated[str | None, option("Or a table of texts and labels, or FILE:COLUMN.")] = None,
+    labels: Annotated[str | None, option("That table's column of labels.")] = None,
+    encoding: Annotated[str | None, option("That table's encoding. By default, UTF-8.")] = None,
     checkpoint: Annotated[Path | None, option("Weights for the timm architecture --model.")] = None,
     layers: Annotated[
         str | None,
@@ -47,7 +50,7 @@ def extract(
         option("Whether a layer's channels come first or last. By default, its kind decides."),
     ] = None,
     fit: Annotated[
-        Path | None, option("Images to fit a linear probe on, if the head does not match.")
+        Path | None, option("Others to fit a linear probe on, if the head does not match.")
     ] = None,
     head: Annotated[bool, Option(help="Predict with the model's head if it matches.")] = True,
     head_classes: Annotated[
@@ -70,25 +73,37 @@ def extract(
         str | None,
         option("Where the model runs, such as cuda:1 or cpu. By default, a GPU if there is one."),
     ] = None,
-    batch_size: Annotated[int, Option(min=1, help="Images at a time.")] = 64,
+    batch_size: Annotated[int, Option(min=1, help="Samples at a time.")] = 64,
     workers: Annotated[int | None, Option(min=0, help="Processes that decode images.")] = None,
     skip_unreadable: Annotated[
         bool, option("Name and leave out corrupt images, rather than stop.", "--skip-unreadable")
     ] = False,
     replace: Replace = False,
 ) -> None:
-    """Add a model's embeddings of an image folder to a store."""
+    """Add a model's embeddings of a folder of images, or a table of texts, to a store."""
     from pmg_dask._base.extras import require_torch
+    from pmg_dask.errors import InputError
 
+    if bool(images) == bool(texts):
+        raise InputError("give either --images or --texts")
+    of_images = {"checkpoint": checkpoint, "workers": workers, "skip_unreadable": skip_unreadable}
+    of_texts = {"labels": labels, "encoding": encoding}
+    for key, value in (of_texts if images else of_images).items():
+        if value:
+            raise InputError(
+                f"--{key.replace('_', '-')} is not for {'images' if images else 'texts'}"
+            )
     require_torch()
     from pmg_dask.models.from_folder import extract_folder
+    from pmg_dask.models.from_texts import extract_texts
 
-    extract_folder(
+    extract_from: Any = extract_folder if images else extract_texts
+    extract_from(
         model,
-        images,
+        images or texts,
         store,
         say,
-        checkpoint=checkpoint,
+        **(of_images if images else of_texts),
         layers=_listed(layers),
         pooling=pooling,
         channels=channels,
@@ -103,8 +118,6 @@ def extract(
         epoch=epoch,
         device=device,
         batch_size=batch_size,
-        workers=workers,
-        skip_unreadable=skip_unreadable,
         replace=replace,
     )
 

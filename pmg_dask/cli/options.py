@@ -116,6 +116,10 @@ def _options_of(group: Any) -> list[inspect.Parameter]:
 
 StoreToFill = Annotated[str, Option(help="The store's path or URL. It is made if need be.")]
 Replace = Annotated[bool, option("Replace stored runs that have other data.", "--replace")]
+Pattern = Annotated[
+    str | None,
+    option("Read the axes, and any {shard}, from file names, as in '{model}_{seed}_{split}.npz'."),
+]
 DryRun = Annotated[bool, option("Show the plan, and start nothing.", "--dry-run")]
 
 

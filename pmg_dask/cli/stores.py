@@ -11,6 +11,7 @@ from typer import Argument
 from pmg_dask.cli.app import command, say
 from pmg_dask.cli.options import (
     Group,
+    Pattern,
     Replace,
     StoreToFill,
     option,
@@ -76,12 +77,7 @@ def import_(
     placing: Placing,
     reading: Reading,
     numbering: Numbering,
-    pattern: Annotated[
-        Text,
-        option(
-            "Read the axes, and any {shard}, from file names, as in '{model}_{seed}_{split}.npz'."
-        ),
-    ] = None,
+    pattern: Pattern = None,
     layer_order: Annotated[
         Text, option("The layers from first to last, such as stem,block1,head.")
     ] = None,
@@ -101,7 +97,7 @@ def import_(
         say(f"{file}: taken as {what}")
     destination = Destination(Store(store), replace, dry_run, layer_order)
     for i, receipts in enumerate(import_files(runs, destination, hints), 1):
-        for receipt in receipts:
+        for _, receipt in receipts:
             say(f"[{i}/{len(runs)}] {receipt}")
 
 

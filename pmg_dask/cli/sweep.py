@@ -20,6 +20,7 @@ from pmg_dask.cli.options import (
     Cells,
     DryRun,
     Group,
+    Pattern,
     Where,
     option,
     setting,
@@ -47,8 +48,8 @@ def demo(
     for model, seed, accuracy in digits.train(out / "store.zarr", training_split=True):
         say(f"Trained {model}, seed {seed}: {accuracy:.1%} of held-out digits right")
     dataset = sweep(out / "store.zarr", out / "results", cluster="local")
-    _conclude(dataset)
     report(str(out / "results"), out / "report.html")
+    _conclude(dataset, str(out / "results"))
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,12 @@ class Measuring(Group):
 
 @command
 def run(
-    store: Annotated[str, Argument(metavar="STORE", help="The --store of `pmg import`.")],
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="STORE | FILE...", help="The --store of `pmg import`, or files to import."
+        ),
+    ],
     out: Annotated[str, Option(help="A path or URL for the results.")],
     measuring: Measuring,
     cells: Cells,
@@ -77,18 +83,30 @@ def run(
         bool, option("Queue the whole sweep as a job, and return at once.", "--submit")
     ] = False,
     dry_run: DryRun = False,
+    pattern: Pattern = None,
+    full: Annotated[bool, option("Print every correlation and finding.", "--full")] = False,
 ) -> None:
-    """Measure what is missing, and print the correlations."""
-    from pmg_dask.pipeline import sweep
+    """Measure what is missing, and name the weakest classes."""
+    from pmg_dask.errors import InputError
+    from pmg_dask.pipeline import from_files, sweep
     from pmg_dask.pipeline.settings import SweepSettings
 
     settings = SweepSettings.load(config, measuring.given() | cells.as_settings() | where.given())
+    store, only = sources[0], None
+    if from_files.are_files(sources):
+        if submit:
+            raise InputError("--submit needs a store: make one from the files with `pmg import`")
+        store, only = from_files.import_beside(sources, out, pattern, dry_run, say)
+        if dry_run:
+            return
+    elif pattern:
+        raise InputError("--pattern reads the names of files, and this is a store")
     if dry_run:
         show_plan(*sweep.preview(store, out, settings, None, submit))
     elif submit:
         print(sweep.submit(store, out, settings))
     else:
-        _conclude(sweep.run(store, out, settings))
+        _conclude(sweep.run(store, out, settings, only=only), out, full)
 
 
 def show_plan(plan: str, scripts: str) -> None:
@@ -98,13 +116,17 @@ def show_plan(plan: str, scripts: str) -> None:
 
 
 @contextmanager
-def report_cells(dataset: xr.Dataset) -> Iterator[None]:
+def report_cells(dataset: xr.Dataset, most: int = 10) -> Iterator[None]:
     """Say how the cells ended. If any failed, exit with 1 once the block has printed the rest."""
     from pmg_dask.report import terminal
 
     failed = terminal.problems(dataset, "failed")
-    notes = [terminal.counts(dataset), terminal.sampling(dataset), *terminal.odd_cells(dataset)]
-    notes += terminal.problems(dataset, "undefined") + failed
+    notes = [
+        terminal.counts(dataset),
+        terminal.sampling(dataset),
+        *terminal.odd_cells(dataset, most),
+    ]
+    notes += terminal.problems(dataset, "undefined", most) + failed
     if "traceback" in dataset.attrs:
         notes.append("`pmg status` shows where the first failure was raised.")
     say("\n".join(filter(None, notes)))
@@ -113,11 +135,11 @@ def report_cells(dataset: xr.Dataset) -> Iterator[None]:
         raise typer.Exit(1)
 
 
-def _conclude(dataset: xr.Dataset) -> None:
-    from pmg_dask.report import terminal
+def _conclude(dataset: xr.Dataset, results: str, full: bool = False) -> None:
+    from pmg_dask.report import summary, terminal
 
-    with report_cells(dataset):
-        print(terminal.conclusions(dataset))
+    with report_cells(dataset, most=10 if full else 2):
+        print(terminal.conclusions(dataset) if full else summary.summary(dataset, results))
 
 
 @command
@@ -209,15 +231,23 @@ def report(
     figures: Annotated[Path | None, option("A folder to write each figure to as well.")] = None,
     format: Annotated[FigureFormat, Option(help="The format of those figures.")] = FigureFormat.pdf,
     controls: Controls = None,
+    images: Annotated[
+        Path | None,
+        option("Show the rows to look at, from the folder that their ids are paths in."),
+    ] = None,
+    texts: Annotated[
+        str | None, option("Show them from a table or FILE:COLUMN, such as '{split}.csv'.")
+    ] = None,
+    store: Annotated[str | None, option("The sweep's store, if it has moved since.")] = None,
 ) -> None:
     """Write the report, one HTML file that works offline."""
     from pmg_dask import save_figures, write_report
 
-    dataset = open_noting_gaps(results)
-    write_report(results, output, controls=controls)
+    open_noting_gaps(results)
+    write_report(results, output, controls=controls, store=store, images=images, texts=texts)
     say(f"Report: {output}")
     if figures:
-        save_figures(dataset, figures, format, controls=controls)
+        save_figures(results, figures, format, controls=controls, store=store)
         say(f"Figures: {figures}")
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from pmg_dask.store.embeddings import Store
 
 _MOST_THREADS = 8
 
+Receipt: TypeAlias = tuple[dict[str, str], str]
+"""A run's axes, and what was read for it."""
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -38,15 +41,17 @@ class Destination:
     layer_order: str | None = None
 
 
-def import_files(runs: Sequence[RunFiles], to: Destination, hints: Hints) -> Iterator[list[str]]:
+def import_files(
+    runs: Sequence[RunFiles], to: Destination, hints: Hints
+) -> Iterator[list[Receipt]]:
     """Import several at a time, and yield the receipts of each in turn."""
     hints = replace_fields(hints, scratch=to.store.folder.scratch())
 
-    def import_run(run: RunFiles) -> list[str]:
+    def import_run(run: RunFiles) -> list[Receipt]:
         name = run.name if len(run.files) == 1 else f"{run.name} ({len(run.files):,} shards)"
         with naming(run.name), ExitStack() as stack:
             parts = list(assemble(run, hints, stack))
-            return [f"{name}: {_import_part(*each, to, hints)}" for each in parts]
+            return [(each[0].axes, f"{name}: {_import_part(*each, to, hints)}") for each in parts]
 
     with ThreadPoolExecutor(min(_MOST_THREADS, cpu_count())) as pool:
         yield from pool.map(import_run, runs)  # an error cancels the files not yet begun

@@ -51,6 +51,7 @@ def extract(
     use_head: bool = True,
     class_names: Sequence[str] | None = None,
     head_classes: Sequence[str] | None = None,
+    ids: Any = None,
     trust_predictions: bool = False,
     replace: bool = False,
     progress: bool = True,
@@ -80,6 +81,8 @@ def extract(
         The names of numbered labels. If unset, the dataset's ``classes``.
     head_classes : list of str, optional
         The names of the head's outputs.
+    ids : array_like, optional
+        Each sample's id, in the loader's order. If unset, the paths of a folder of images.
     trust_predictions : bool, default False
         Take the head's predictions even if another order of its outputs explains them far better.
     replace : bool, default False
@@ -150,7 +153,7 @@ def extract(
     numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
     order = [*_by_output(network), PENULTIMATE, OUTPUT]
     assumed_order = source == "head" and head_classes is None
-    paths = _paths(loader, embedded.labels)
+    paths = _paths(loader, embedded.labels) if ids is None else ids
     runs = []
     for layer, x in embedded.spools.items():
         predictions = numbers[predicted[layer]] if predicted else None
@@ -195,56 +198,6 @@ def _by_output(module: nn.Module, prefix: str = "") -> Iterator[str]:
     for name, child in module.named_children():
         yield from _by_output(child, f"{prefix}{name}.")
         yield prefix + name
-
-
-class Recorder:
-    """A hook for a training loop: call it after each epoch, and it extracts after every few.
-
-    It leaves the network's modes and torch's random numbers as they were, so training goes the
-    same way with it as without. A call returns what `extract` does, or an empty list.
-
-    Parameters
-    ----------
-    network : torch.nn.Module
-        It runs on the device where it is.
-    loader : iterable
-        Batches, each ``(inputs, labels)`` or a mapping with ``labels`` among the inputs.
-    store : path or URL
-        It is made if need be.
-    every : int, default 1
-        Extract after the epochs whose number this divides.
-    **options
-        Those of `extract`.
-
-    Examples
-    --------
-    >>> from pmg_dask.models import Recorder
-    >>> import torch
-    >>> from torch import nn
-    >>> network = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 3))
-    >>> batches = [(torch.randn(60, 20), torch.arange(60) % 3)]
-    >>> record = Recorder(network, batches, "epochs.zarr", every=2)
-    >>> [len(record(epoch)) for epoch in (1, 2)]
-    [0, 1]
-    """
-
-    def __init__(
-        self,
-        network: nn.Module,
-        loader: Iterable[Any],
-        store: Location,
-        *,
-        every: int = 1,
-        **options: Any,
-    ) -> None:
-        if every < 1:
-            raise InputError(f"every must be 1 or more, not {every}")
-        self._given, self._every = (network, loader, store), every
-        # A network that has hardly been trained may pair the classes in any way.
-        self._options: dict[str, Any] = {"progress": False, "trust_predictions": True} | options
-
-    def __call__(self, epoch: int) -> list[Extracted]:
-        return [] if epoch % self._every else extract(*self._given, epoch=epoch, **self._options)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from torch.utils.data import DataLoader
 
 from pmg_dask._base.arrays import cpu_count
 from pmg_dask._base.files import Location
-from pmg_dask.errors import ClusterError, InputError
+from pmg_dask.errors import InputError
 from pmg_dask.models.extraction import Extracted, extract
 from pmg_dask.models.images import SPLITS, ImageFolder
+from pmg_dask.models.invocation import device_named, lines_of, run_name, within_memory
 from pmg_dask.models.pretrained import load_model
 
 _MOST_WORKERS = 12
@@ -37,11 +38,11 @@ def extract_folder(
     **options: Any,
 ) -> list[Extracted]:
     """The options are those of the command; the rest go to `extract`."""
-    chosen = _device(device)
+    chosen = device_named(device)
     if fit and fit.resolve() == images.resolve():
         raise InputError("--fit needs other images than --images, or accuracy would mean nothing")
     folders = [ImageFolder(path) for path in (images, fit) if path]
-    outputs = _lines(head_classes) if head_classes else None
+    outputs = lines_of(head_classes) if head_classes else None
     pretrained = load_model(model, checkpoint)
     loaders = []
     for folder in folders:
@@ -55,52 +56,24 @@ def extract_folder(
         spare = min(_MOST_WORKERS, cpu_count() - 1 if on_gpu else cpu_count() // 4)
         processes = min(spare, len(folder) // batch_size) if workers is None else workers
         loaders.append(DataLoader(folder, batch_size, num_workers=processes, pin_memory=on_gpu))
-    name = name or _run_name(model, checkpoint)
+    name = name or run_name(model, checkpoint)
     if not split and images.absolute().name.lower() in SPLITS:
         split = images.absolute().name
     where = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else chosen.type.upper()
     say(f"Embedding {len(folders[0]):,} images with {name} on the {where}.")
     try:
-        return extract(
-            pretrained.network.to(chosen),
-            loaders[0],
-            store,
-            fit=loaders[1] if fit else None,
-            head_classes=outputs or pretrained.head_classes,
-            model=name,
-            split=split,
-            **options,
-        )
-    except torch.OutOfMemoryError as error:
-        raise InputError(
-            f"the GPU is out of memory: lower --batch-size from {batch_size}"
-        ) from error
+        with within_memory(batch_size):
+            return extract(
+                pretrained.network.to(chosen),
+                loaders[0],
+                store,
+                fit=loaders[1] if fit else None,
+                head_classes=outputs or pretrained.head_classes,
+                model=name,
+                split=split,
+                **options,
+            )
     except RuntimeError as error:
         if "equal size" not in str(error) and "not resizable" not in str(error):
             raise
         raise InputError(f"{model} keeps each image's shape: pass --batch-size 1") from error
-
-
-def _device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ClusterError(
-            f"torch cannot use the device {name!r} here: try --device cpu"
-        ) from error
-    return device
-
-
-def _lines(file: Path) -> list[str]:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file}: not UTF-8 text: save it with that encoding") from error
-    return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def _run_name(model: str, checkpoint: Path | None) -> str:
-    if checkpoint:
-        return f"{Path(model).name}-{checkpoint.stem}"
-    return Path(model).stem if Path(model).is_file() else Path(model).absolute().name

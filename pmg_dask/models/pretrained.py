@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,18 +61,46 @@ def load_model(
     elif Path(name).is_file() or name.lower().endswith(_WEIGHT_FILES):
         pretrained = _from_study(Path(name))
     else:
-        try:
+        with _loading(name):
             pretrained = _by_name(name)
-        except PmgError:
-            raise
-        except (OSError, ValueError, RuntimeError, ImportError) as error:
-            cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-            raise InputError(
-                f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
-                "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
-            ) from error
     pretrained.network.eval()
     return pretrained
+
+
+def load_text_model(name: str) -> tuple[nn.Module, Callable[[list[str]], Any]]:
+    """A transformers model, and the function that turns texts into its inputs."""
+    import transformers
+
+    with _loading(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if hasattr(config, "vision_config") or not hasattr(config, "vocab_size"):
+            raise InputError(
+                f"{name} is no model of text alone: give it --images, if it takes those"
+            )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network, classifies = _with_weights(name, config, "ForSequenceClassification")
+    if tokenizer.pad_token is None:  # GPT-2 has none, and the mask hides whichever it is
+        tokenizer.pad_token = tokenizer.eos_token
+        network.config.pad_token_id = tokenizer.pad_token_id
+    if config.is_encoder_decoder and not classifies:
+        network = network.get_encoder()
+    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512))
+    options = {"padding": True, "truncation": True, "max_length": longest, "padding_side": "right"}
+    return network.float().eval(), partial(tokenizer, return_tensors="pt", **options)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PmgError:
+        raise
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(
+            f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
+            "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
+        ) from error
 
 
 def _by_name(name: str) -> Pretrained:
@@ -146,21 +175,29 @@ def _from_transformers(name: str) -> Pretrained:
     safe: dict[str, Any] = {"trust_remote_code": False}
     config = transformers.AutoConfig.from_pretrained(name, **safe)
     if not hasattr(config, "vision_config") and not hasattr(config, "num_channels"):
-        raise InputError(f"{name} does not take images: use pmg_dask.models.extract from Python")
+        raise InputError(f"{name} does not take images: give it --texts, if it takes those")
     processor = transformers.AutoImageProcessor.from_pretrained(name, **safe)
-    classifies = any("ForImageClassification" in each for each in config.architectures or ())
-    kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
+    network, classifies = _with_weights(name, config, "ForImageClassification")
+    if not classifies:
+        network = getattr(network, "vision_model", network)  # the image tower of CLIP and its kin
+    return Pretrained(network.float(), partial(_process, processor), None)
+
+
+def _with_weights(name: str, config: Any, task: str) -> tuple[Any, bool]:
+    """A transformers model, and whether it has the head for this task."""
+    import transformers
+
+    classifies = any(task in each for each in config.architectures or ())
+    kind = getattr(transformers, f"AutoModel{task * classifies}")
     network, report = kind.from_pretrained(
-        name, output_loading_info=True, weights_only=True, **safe
+        name, output_loading_info=True, weights_only=True, trust_remote_code=False
     )
     # transformers fills missing weights with random numbers, and only warns.
     for key in report["missing_keys"]:
         if not key.startswith("pooler."):
             raise InputError(f"{name} has no weights for {key}")
         network.pooler = None
-    if not classifies:
-        network = getattr(network, "vision_model", network)  # the image tower of CLIP and its kin
-    return Pretrained(network.float(), partial(_process, processor), None)
+    return network, classifies
 
 
 def _process(processor: Any, image: Image.Image) -> dict[str, Tensor]:

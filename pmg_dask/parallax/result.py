@@ -153,19 +153,24 @@ class Result:
 
         The model rejects `x[row_a] + fraction * (x[row_b] - x[row_a])`.
         """
+        left = np.flatnonzero(~np.isnan(self.survey.exits))
+        return self.pairs(
+            left[np.argsort(self.survey.edges.graph.squared[left], kind="stable")][:limit]
+        )
+
+    def pairs(self, chosen: np.ndarray) -> pd.DataFrame:
+        """The same table for any of the survey's edges. One that stays inside has no `fraction`."""
         import pandas as pd
 
         edges, exits = self.survey.edges, self.survey.exits
-        left = np.flatnonzero(~np.isnan(exits))
-        left = left[np.argsort(edges.graph.squared[left], kind="stable")][:limit]
-        a, b = edges.rows[edges.graph.low[left]], edges.rows[edges.graph.high[left]]
+        a, b = edges.rows[edges.graph.low[chosen]], edges.rows[edges.graph.high[chosen]]
         steps = self.survey.options.samples + 1
-        t = np.rint(exits[left].astype(np.float64) * steps) / steps
+        t = np.rint(exits[chosen].astype(np.float64) * steps) / steps
         return pd.DataFrame(
             {
                 "row_a": np.minimum(a, b),
                 "row_b": np.maximum(a, b),
-                "radius": edges.radii(edges.graph.squared[left]),
+                "radius": edges.radii(edges.graph.squared[chosen]),
                 "fraction": np.where(a < b, t, 1 - t),
             }
         )

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pmg_dask._base.arrays import on_gpu
-from pmg_dask._base.axes import describe, is_training, place
-from pmg_dask.analysis import balancing
+from pmg_dask._base.axes import is_training, place
 from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.leads import at_the_end, by_model
 from pmg_dask.errors import InputError
 from pmg_dask.importing.extras import extras_of
 from pmg_dask.measures.head import Head
-from pmg_dask.measures.overlap import HALF_RISKS
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
+from pmg_dask.results.balances import Risks, balance_of, head_of, held_out_head, risks_in
 from pmg_dask.results.tally import Tally
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.embeddings import Store
@@ -86,7 +84,7 @@ def balance(
         other = Head.of(extras_of(len(scores), classes, None, scores), classes.names, classes.sizes)
     source = InMemory([run], [arrays])
     risks = _risks(run, source, on_gpu(arrays.embeddings))
-    result = _balance(_head(run, source), risks, budget, other, use_held_out=True)
+    result = balance_of(head_of(run, source), risks, budget, other)
     return result if details else result.offsets
 
 
@@ -107,13 +105,10 @@ def balance_store(
         )
     for members in by_model(training):
         for run in (training[i] for i in at_the_end(training, members).groups):
-            head = _head(run, store)
-            held_out = _held_out(run, runs, store)
+            head, held_out = head_of(run, store), held_out_head(run, runs, store)
+            risks = (swept and risks_in(swept, run)) or _risks(run, store, gpu=False)
             axes = {axis: value for axis, value in run.axes.items() if axis != "split"}
-            yield (
-                axes,
-                _balance(head, _risks(run, store, False, swept), budget, held_out, use_held_out),
-            )
+            yield axes, balance_of(head, risks, budget, held_out, use_held_out)
 
 
 def check_budget(budget: float) -> None:
@@ -131,59 +126,9 @@ def _as_logits(logits: Any) -> Any:
     return logits
 
 
-def _head(run: Run, source: Source) -> Head:
-    if (head := Head.of(source.extras(run), run.labels, run.sizes)) is None:
-        raise InputError(
-            f"{describe(run.axes)} has no logits to add offsets to: import it again with its "
-            "logits, or with head_weight and head_bias beside its predictions"
-        )
-    return head
-
-
-def _held_out(training: Run, runs: Sequence[Run], store: Store) -> Head | None:
-    """Of the same network. A validation split comes first, which keeps the test split unused."""
-    axes = [axis for axis in training.axes if axis not in ("split", "layer")]
-    same = [
-        run
-        for run in runs
-        if run.has_logits
-        and run.axes.keys() - {"layer"} == {*axes, "split"}
-        and not is_training(run.axes["split"])
-        and all(run.axes[axis] == training.axes[axis] for axis in axes)
-    ]
-    best = min(same, key=lambda run: "test" in run.axes["split"].lower(), default=None)
-    return _head(best, store) if best else None
-
-
-def _risks(
-    run: Run, source: Source, gpu: bool, swept: Tally | None = None
-) -> list[dict[str, float]]:
-    """By class: from all the rows, and from each half. They are computed unless they were swept."""
-
-    def of(tally: Tally) -> list[dict[str, float]]:
-        cells = [(i, cell) for i, cell in enumerate(tally.cells) if tally.runs[cell.run] == run]
-        return [
-            {cell.label: tally.notes[name][i] for i, cell in cells}
-            for name in ("risk", *HALF_RISKS)
-        ]
-
-    if swept and np.isfinite(list((risks := of(swept))[0].values())).sum() == len(run.labels):
-        return risks
+def _risks(run: Run, source: Source, gpu: bool) -> Risks:
     tally = measure_here([run], source, Recipe(Settings(measures=("purity",))), gpu).tally
-    if np.isnan(tally.notes["risk"]).all():
+    if not (risks := risks_in(tally, run)):
         why = tally.reasons()[0][0]["purity"]
         raise InputError(f"the offsets rest on each class's purity, and there is none: it {why}")
-    return of(tally)
-
-
-def _balance(
-    head: Head,
-    risks: Sequence[dict[str, float]],
-    budget: float,
-    held_out: Head | None,
-    use_held_out: bool,
-) -> Balance:
-    if held_out and held_out.outputs != head.outputs:
-        raise InputError("the held-out logits have other columns than the training logits")
-    by_output = [np.array([each.get(name, math.nan) for name in head.outputs]) for each in risks]
-    return balancing.balance(head, by_output, budget, held_out, use_held_out)
+    return risks

@@ -1,110 +1,97 @@
-"""How far a sweep has come: a bar in the terminal, and a page for the dashboard."""
+"""How far a sweep has come, over all its stages: a bar in the terminal, and a live page."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-import numpy as np
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-from pmg_dask._base.axes import AXES
-from pmg_dask.analysis.groups import Pairs, groups, short_names
-from pmg_dask.report import html
-from pmg_dask.results.dataset import to_dataset
-from pmg_dask.results.tally import STATUSES, ScreeningTally, Tally
+from pmg_dask.pipeline.loop import Workload
+from pmg_dask.plan.cost import AnyWork
+from pmg_dask.report import live
 
 _PAGE_SHARE = 0.03  # of the driver's time
 _LOG_SECONDS = 30
+_RATE_SECONDS = 60  # over which the pace is taken
 
 
 class Monitor:
-    """Shows the state of a tally, no more often than a reader needs."""
+    """Shows a workload's state, no more often than a reader needs.
+
+    Work is counted in the seconds that the plan expects of it, and the present pace turns what is
+    left of those into real time.
+    """
 
     def __init__(
-        self, tally: Tally, console: Console, show_page: Callable[[str], None], tiles: int = 0
+        self, workload: Workload, name: str, console: Console, show: Callable[[str, str], None]
     ) -> None:
-        """While whole runs are worked on, no cell finishes, and so many `tiles` are counted."""
-        self._tiles, self._works_done = tiles, 0
-        self._total, self._unit = tiles or len(tally.cells), "tiles" if tiles else "cells"
-        self._tally, self._console, self._show_page = tally, console, show_page
-        self._of_run = np.array([cell.run for cell in tally.cells])
-        self._origin = time.monotonic(), self._finished()
+        self._workload, self._name, self._console, self._show = workload, name, console, show
+        columns = BarColumn(), TaskProgressColumn(), "{task.description}"
+        self._bar = Progress(*columns, console=console, refresh_per_second=4, transient=True)
+        self._task = self._bar.add_task("", total=1)
+        self._stage, self._unit, self._works = "Starting", "cells", 0
+        self._before = self._in_stage = self._later = self._share = 0.0
+        self._history: deque[tuple[float, int, float]] = deque()  # time, works and seconds done
+        self._foresees = False
         self._next_bar = self._next_page = 0.0
         self._next_log = time.monotonic() + _LOG_SECONDS
+        self._show_page("running", "")
+        if console.is_terminal:
+            self._bar.start()
 
-    @contextmanager
-    def watching(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function to call, with the works that are done, whenever that may change."""
-        total, unit = self._total, self._unit.title()
-        columns = TextColumn(unit), BarColumn(), MofNCompleteColumn(), "{task.description}"
-        with Progress(*columns, console=self._console, refresh_per_second=4) as bar:
-            task = bar.add_task("", total=total)
+    def begin(self, stage: str, works: Sequence[AnyWork], unit: str, is_prelude: bool) -> None:
+        """The pace of a prelude, such as screening, says nothing of the user's own measures."""
+        self._console.print(stage)
+        self._before += self._in_stage
+        self._stage, self._unit, self._works = stage, unit, len(works)
+        self._in_stage = sum(work.cost.seconds for work in works)
+        everything = sum(work.cost.seconds for work in self._workload.missing())
+        self._later = max(0.0, everything - self._in_stage)
+        self._foresees = not (is_prelude and self._workload.tally.plan.recipe.custom)
+        self._history = deque([(time.monotonic(), 0, 0.0)])
 
-            def update(works_done: int, last: bool = False) -> None:
-                self._works_done = works_done
-                now = time.monotonic()
-                if now < self._next_bar and not last:
-                    return
-                self._next_bar = now + 0.25
-                finished = self._finished()
-                pace = self._pace(finished)
-                bar.update(task, completed=finished, description=pace)
-                if now > self._next_log and not self._console.is_terminal:
-                    self._next_log = now + _LOG_SECONDS
-                    self._console.print(f"{unit} {finished}/{total} {pace}")
-                if now > self._next_page or last:
-                    start = time.thread_time()
-                    self._show_page(self._page(finished, pace))
-                    cost = time.thread_time() - start if finished else 0
-                    self._next_page = now + max(1.0, cost / _PAGE_SHARE)
+    def update(self, left: Callable[[], tuple[int, float]]) -> None:
+        """`left` gives the stage's works that are not finished, and their expected seconds."""
+        if (now := time.monotonic()) < self._next_bar:
+            return
+        self._next_bar = now + 0.25
+        works, seconds = left()
+        if self._works - works > self._history[-1][1]:
+            self._history.append((now, self._works - works, self._in_stage - seconds))
+        while len(self._history) > 3 and self._history[1][0] < now - _RATE_SECONDS:
+            self._history.popleft()
+        total = self._before + self._in_stage + self._later
+        self._share = max(self._share, 1 - (seconds + self._later) / total)
+        pace = self._pace(now, seconds + self._later)
+        self._bar.update(self._task, completed=self._share, description=pace)
+        if now > self._next_log and not self._console.is_terminal:
+            self._next_log = now + _LOG_SECONDS
+            self._console.print(f"{self._share:.0%} done; {pace}")
+        if now > self._next_page:
+            start = time.thread_time()
+            self._show_page("running", pace)
+            self._next_page = now + min(30.0, max(1.0, (time.thread_time() - start) / _PAGE_SHARE))
 
-            yield update
-            update(self._works_done, last=True)
+    def end(self, state: str, message: str = "") -> None:
+        """`state` is "finished", "stopped" or "failed"."""
+        if self._console.is_terminal:
+            self._bar.stop()
+        self._stage, self._share = message, 1.0 if state == "finished" else self._share
+        self._show_page(state, "")
 
-    def _finished(self) -> int:
-        if self._tiles:
-            return self._works_done
-        return int((self._tally.statuses() != STATUSES.index("pending")).sum())
-
-    def _pace(self, finished: int) -> str:
-        since, then = self._origin
-        if finished == then:
+    def _pace(self, now: float, seconds_left: float) -> str:
+        (since, works_then, then), (latest, works, done) = self._history[0], self._history[-1]
+        if done <= then:
             return "starting"
-        rate = (finished - then) / (time.monotonic() - since)
-        left = timedelta(seconds=round((self._total - finished) / rate))
-        return f"{rate:,.1f} {self._unit} a second, {left} left"
+        pace = f"{(works - works_then) / (latest - since):,.1f} {self._unit} a second"
+        left = seconds_left * (latest - since) / (done - then)
+        left = max(left - (now - latest), left / 2)
+        return f"{pace}, {timedelta(seconds=round(left))} left" if self._foresees else pace
 
-    def _page(self, finished: int, pace: str) -> str:
-        tally = self._tally
-        counts = np.zeros((len(tally.runs), len(STATUSES)), int)
-        np.add.at(counts, (self._of_run, tally.statuses()), 1)
-        screening = isinstance(tally, ScreeningTally)
-        so_far = groups(to_dataset(tally)) if finished and not screening else []
-        correlations = {
-            name: [_so_far(group.pairs(name)) for group in so_far]
-            for name in (tally.plan.recipe.meanings if so_far else ())
-        }
-        return html.render(
-            "sweep.html",
-            finished=finished,
-            total=self._total,
-            unit=self._unit,
-            pace=pace,
-            screening=screening,
-            axes=[axis for axis in AXES if any(axis in run.axes for run in tally.runs)],
-            statuses=STATUSES,
-            runs=[
-                (run.axes, dict(zip(STATUSES, row, strict=True)))
-                for run, row in zip(tally.runs, counts.tolist(), strict=True)
-            ],
-            groups=short_names([group.axes for group in so_far]),
-            correlations=correlations,
-        )
-
-
-def _so_far(pairs: Pairs) -> str:
-    return "–" if pairs.obstacle() else f"{pairs.pearson():+.2f} ({len(pairs.classes)})"
+    def _show_page(self, state: str, pace: str) -> None:
+        about = live.Status(self._name, state, self._stage, self._share, pace)
+        self._show(live.page(about, self._workload.tally), state)

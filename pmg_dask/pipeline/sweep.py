@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.loop import Workload
 from pmg_dask.pipeline.settings import SweepSettings
-from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.cost import Demand
 from pmg_dask.plan.selection import make_plan
 from pmg_dask.report import terminal
@@ -89,10 +89,15 @@ def run(
     measures: Measures = None,
     client: Client | None = None,
     progress: bool = True,
+    only: Sequence[Mapping[str, str]] | None = None,
 ) -> xr.Dataset:
-    """`sweep`, given its settings. Any `measures` take the place of those in the settings."""
+    """`sweep`, given its settings, and perhaps the axes of the `only` runs to choose among.
+
+    Any `measures` take the place of those in the settings.
+    """
     console, url, folder = messages(progress), Store(store).url, ResultsFolder(out)
-    plan = _plan(store, settings, measures)
+    recipe = Recipe.of(settings.of_measures(), measures)
+    plan = make_plan(Store(store), recipe, settings.select, only)
     if not client and settings.cluster not in (None, "local"):
         # A request that cannot be met is an error even when nothing is left to compute.
         clusters.kinds.check(settings)
@@ -108,14 +113,11 @@ def run(
                 cluster = stack.enter_context(clusters.kinds.start(settings, demand, client))
             # Only now, so that a sweep that cannot start leaves the old results whole.
             folder.begin(workload.tally.plan)
+            folder.remember_store(url)
             if demand.tasks:
-                from pmg_dask.pipeline.on_cluster import OnCluster
+                from pmg_dask.pipeline.on_cluster import run_on
 
-                try:
-                    workload.run(OnCluster(cluster, url, console))
-                except KeyboardInterrupt:
-                    console.print("Stopped. Finished cells are saved: run it again to do the rest.")
-                    raise
+                run_on(cluster, workload, url, folder.url, console)
         dataset = dataset_of(workload, Store(store))
         folder.publish(dataset)
     return dataset
@@ -138,10 +140,6 @@ def submit(store: Location, out: Location, settings: SweepSettings) -> str:
     return clusters.kinds.queue(settings).submit(settings, demand, Folder(out).url)
 
 
-def _plan(store: Location, settings: SweepSettings, measures: Measures) -> Plan:
-    return make_plan(Store(store), Recipe.of(settings.of_measures(), measures), settings.select)
-
-
 def _outstanding(
     store: Location, out: Location, settings: SweepSettings, measures: Measures, submit: bool
 ) -> tuple[Workload | None, Demand]:
@@ -151,5 +149,6 @@ def _outstanding(
         return None, Demand(place.url)
     folder = ResultsFolder(out)
     folder.check()
-    workload = Workload(_plan(store, settings, measures), folder)
+    recipe = Recipe.of(settings.of_measures(), measures)
+    workload = Workload(make_plan(Store(store), recipe, settings.select), folder)
     return workload, Demand.of(place.url, workload.missing())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import Field
 
@@ -27,15 +27,19 @@ class Selection(Section):
     label: Names | None = Field(default=None, description="Take only these classes.")
 
 
-def make_plan(store: Store, recipe: Recipe, select: Selection) -> Plan:
+def make_plan(
+    store: Store, recipe: Recipe, select: Selection, only: Sequence[Mapping[str, str]] | None = None
+) -> Plan:
     """The plan for the store's runs and classes that are selected."""
-    runs = selected_runs(store, select)
+    runs = selected_runs(store, select, only)
     plan = Plan(runs, recipe.given_logits(any(run.has_logits for run in runs)), select.label)
     return plan.with_k_chosen(lambda cell: store.clouds(runs[cell.run], [cell.position])[0])
 
 
-def selected_runs(store: Store, select: Selection) -> list[Run]:
-    runs = store.runs()
+def selected_runs(
+    store: Store, select: Selection, only: Sequence[Mapping[str, str]] | None = None
+) -> list[Run]:
+    runs = [run for run in store.runs() if only is None or run.axes in only]
     if not runs:
         raise StoreError(f"{store.url} holds no complete run: `pmg import` adds one")
     selected = runs

@@ -156,10 +156,9 @@ def comparison(each: Comparison) -> str:
     return "\n".join(lines)
 
 
-def balance(name: str, result: Balance) -> str:
+def balance(name: str, result: Balance, budget: float) -> str:
     """The trade-off, and what the offsets do."""
     curve = result.curve
-    first, chosen = curve.iloc[0], curve[curve["chosen"]].iloc[0]
     steps = np.isclose(curve["strength"] * 20, (curve["strength"] * 20).round())
     curve = curve[steps | curve["chosen"]]
     shown = {
@@ -170,25 +169,30 @@ def balance(name: str, result: Balance) -> str:
         "riskiest tenth": _formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
         "": ["chosen" * each for each in curve["chosen"]],
     }
-    fitted = "training data and held-out labels" if result.used_held_out else "training data alone"
     judged = "held-out" if result.judged_on_held_out else "training"
     lines = [f"{name}: accuracy in points, on {judged} rows that the offsets were not fitted to"]
     lines += [f"  {line}" for line in columns(shown, right=list(shown)[:-1])]
-    if result.strength:
-        worst = 100 * (chosen["worst_tenth"] - first["worst_tenth"])
-        mean = 100 * (chosen["mean_accuracy"] - first["mean_accuracy"])
-        verdict = (
-            f"The offsets come from {fitted}. There they change the worst tenth of the classes by "
-            f"{worst:+.1f} points, and the mean by {mean:+.1f}."
-        )
+    return "\n".join([*lines, paragraph(balance_in_words(result, budget))])
+
+
+def balance_in_words(result: Balance, budget: float) -> str:
+    first, chosen = result.curve.iloc[0], result.curve[result.curve["chosen"]].iloc[0]
+    fitted = "training data and held-out labels" if result.used_held_out else "training data alone"
+    within = f"a budget of {budget:g} point{'s' * (budget != 1)}"
+    if not result.strength:
+        verdict = f"Within {within}, {fitted} show nothing to gain, so the offsets are zero."
     else:
-        verdict = f"Within the budget, {fitted} show nothing to gain, so the offsets are zero."
-    if not result.judged_on_held_out:
-        verdict += (
-            " The model was trained on those rows, so they overstate its accuracy and understate "
-            "what its weak classes lack. Held-out labels would show the real trade."
+        worst, mean = (100 * (chosen[x] - first[x]) for x in ("worst_tenth", "mean_accuracy"))
+        verdict = (
+            f"Offsets for the logits, from {fitted} and {within}, change the accuracy of the worst "
+            f"tenth of the classes by {worst:+.1f} points, and the mean by {mean:+.1f}."
         )
-    return "\n".join([*lines, paragraph(verdict)])
+    if result.judged_on_held_out:
+        return verdict
+    return (
+        f"{verdict} That is on rows that the model was trained on, which overstate its accuracy "
+        "and understate what its weak classes lack. Held-out labels would show the real trade."
+    )
 
 
 def _formatted(values: pd.Series, form: str) -> list[str]:

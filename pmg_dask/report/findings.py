@@ -45,6 +45,24 @@ def findings(view: ResultsView) -> list[str]:
     return paragraphs
 
 
+def in_brief(view: ResultsView) -> list[str]:
+    """A sentence on each of the paper's claims, or on each measure that stands in for them."""
+    table = view.verdicts
+    if (table["verdict"] == claims.NOT_JUDGED).all():
+        return [f"No correlation with accuracy: {table['note'].mode()[0]}."]
+    if any(each.unordered for each in view.leads):
+        return ["The order of the layers or epochs is unknown, so --full gives each its verdicts."]
+    lines = []
+    table = table[table["claim"] != ""] if table["claim"].any() else table
+    for name, rows in table.groupby("measure", sort=False):
+        claim = rows["claim"].iloc[0]
+        subject = (
+            f"The paper's claim on {claim} ({name})" if claim else f"That more {name} is worse"
+        )
+        lines.append(f"{subject}: {_tally(rows['verdict'])}.")
+    return [*lines, *filter(None, [_of_same_rows(view.groups[i] for i in table["group"])])]
+
+
 def _of_models(view: ResultsView, table: pd.DataFrame, name_them: bool) -> list[str]:
     """The findings of one dataset, from one group per model."""
     numbers = list(dict.fromkeys(table["group"]))
@@ -168,7 +186,9 @@ def _of_added_variance(table: pd.DataFrame, where: str) -> str:
 
 def _of_strongest(table: pd.DataFrame, models: int, where: str) -> str:
     """Only a correlation that is clear in every model is called the strongest."""
-    table = table[~table["measure"].isin([*OVERLAP.measures, *LOGITS.measures])]  # forecasts
+    forecasts = table["measure"].isin([*OVERLAP.measures, *LOGITS.measures])
+    start = f"Apart from {_listed(table['measure'][forecasts])}, the" if forecasts.any() else "The"
+    table = table[~forecasts]
     clear = table[table["p_holm"] <= 0.05].groupby("measure").filter(lambda x: len(x) == models)
     if clear.empty:
         return ""
@@ -176,7 +196,9 @@ def _of_strongest(table: pd.DataFrame, models: int, where: str) -> str:
     if best not in BASELINES or set(table["measure"]) <= set(BASELINES):
         return ""
     figures = f"{best}: r = {_span(clear['pearson_r'][clear['measure'] == best])}"
-    return f"The strongest correlation is that of a plain baseline{_in_brackets(figures, where)}."
+    return (
+        f"{start} strongest correlation is that of a plain baseline{_in_brackets(figures, where)}."
+    )
 
 
 def _of_single_classes(table: pd.DataFrame, models: int, where: str) -> str:
@@ -270,8 +292,11 @@ def _in_brackets(*parts: str) -> str:
 
 
 def _span(values: pd.Series, form: str = "{:+.2f}") -> str:
-    ends = (form.format(end).replace("-0.00", "+0.00") for end in (values.min(), values.max()))
-    return " to ".join(dict.fromkeys(ends))
+    """The models' values. Their range must not pass for an interval, so it has no "to"."""
+    texts = [form.format(x).replace("-0.00", "+0.00") for x in values.dropna().sort_values()]
+    if len(set(texts)) <= 3:
+        return _listed(texts)
+    return f"{texts[0]} at the lowest and {texts[-1]} at the highest"
 
 
 def _listed(names: Iterable[Any]) -> str:

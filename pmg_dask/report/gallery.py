@@ -3,34 +3,95 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import pandas as pd
 import xarray as xr
 
+from pmg_dask._base.files import Location
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis.controls import Names
-from pmg_dask.report import charts
-from pmg_dask.report.view import ResultsView
+from pmg_dask.errors import InputError
+from pmg_dask.report import charts, class_figures
+from pmg_dask.report.charts import Spec
+from pmg_dask.report.material import Material
 
 if TYPE_CHECKING:
     import altair
 
-
-def _specs(dataset: xr.Dataset, controls: Names) -> dict[str, charts.Spec]:
-    view = ResultsView(dataset, controls)
-    related = dict.fromkeys(view.correlations.query("lead and shown")["measure"])
-    specs = charts.overviews(view) | {f"scatter_{m}": charts.scatters(view, m) for m in related}
-    return {name: spec | {"config": charts.CONFIG} for name, spec in specs.items()}
+Results: TypeAlias = xr.Dataset | Location
 
 
-def figures(dataset: xr.Dataset, *, controls: Names = None) -> dict[str, altair.TopLevelMixin]:
-    """Draw the report's figures, for a notebook or a paper.
+def _makers(
+    material: Material, classes: Sequence[str] = ()
+) -> dict[str, Callable[[], Spec | None]]:
+    """A function for each figure, which gives None if these results do not have it."""
+    view = material.view
+    related = pd.unique(view.correlations.query("lead and shown")["measure"])
+    return {
+        **{name: partial(make, material, classes) for name, make in class_figures.FIGURES.items()},
+        **{name: partial(make, view) for name, make in charts.OVERVIEWS.items()},
+        **{f"scatter_{name}": partial(charts.scatters, view, name) for name in related},
+    }
+
+
+def _specs(material: Material) -> dict[str, Spec]:
+    made = {name: make() for name, make in _makers(material).items()}
+    return {name: spec | {"config": charts.CONFIG} for name, spec in made.items() if spec}
+
+
+def chart(
+    results: Results, name: str, *, classes: Any = None, controls: Names = None
+) -> altair.TopLevelMixin:
+    """Draw one of the report's figures.
 
     Parameters
     ----------
-    dataset : xarray.Dataset
-        Results from `analyze`, `sweep` or `open_results`.
+    results : xarray.Dataset, path or URL
+        Only a sweep's folder has the last three figures that are named below.
+    name : str
+        ``weakest``, ``overlaps``, ``side_by_side``, ``correlations``, ``scatter_tle`` and the like,
+        ``correlation_by_layer`` and the like, ``diagrams``, ``pictures`` or ``balance``.
+    classes : list, optional
+        Those that ``weakest``, ``diagrams`` and ``pictures`` show. If unset, the weakest.
+    controls : str or list of str, optional
+        The simpler measures to hold fixed. If unset, all the baselines.
+
+    Returns
+    -------
+    altair.Chart
+        A notebook shows it, and its ``save("x.pdf")`` writes it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> x, labels = np.random.default_rng(0).normal(size=(300, 16)), np.arange(300) % 6
+    >>> pmg.chart(pmg.analyze(x, labels), "overlaps").save("overlaps.svg")
+    """
+    import altair
+
+    material = Material(results, controls)
+    labels = [] if classes is None else pd.Series(classes).astype(str).tolist()
+    for label in set(labels) - set(material.view.labels):
+        raise unknown("class", label, material.view.labels)
+    if name not in (makers := _makers(material, labels)):
+        raise unknown("figure", name, makers)
+    if not (spec := makers[name]()):
+        raise InputError(f"these results have nothing for the figure {name!r}")
+    return altair.Chart.from_dict(spec | {"config": charts.CONFIG})
+
+
+def figures(dataset: Results, *, controls: Names = None) -> dict[str, altair.TopLevelMixin]:
+    """Draw all the report's figures, for a notebook or a paper.
+
+    Parameters
+    ----------
+    dataset : xarray.Dataset, path or URL
+        Results from `analyze` or `sweep`. Only a sweep's folder has the diagrams and pictures.
     controls : str or list of str, optional
         The simpler measures to hold fixed. If unset, all the baselines.
 
@@ -52,28 +113,32 @@ def figures(dataset: xr.Dataset, *, controls: Names = None) -> dict[str, altair.
     """
     import altair
 
-    return {name: altair.Chart.from_dict(spec) for name, spec in _specs(dataset, controls).items()}
+    specs = _specs(Material(dataset, controls))
+    return {name: altair.Chart.from_dict(spec) for name, spec in specs.items()}
 
 
 def save_figures(
-    dataset: xr.Dataset,
+    dataset: Results,
     folder: str | os.PathLike[str],
     format: str = "pdf",
     *,
     controls: Names = None,
+    store: Location | None = None,
 ) -> None:
     """Write each of the report's figures to a file.
 
     Parameters
     ----------
-    dataset : xarray.Dataset
-        Results from `analyze`, `sweep` or `open_results`.
+    dataset : xarray.Dataset, path or URL
+        Results from `analyze` or `sweep`. Only a sweep's folder has the diagrams and pictures.
     folder : path
         It is made if need be.
     format : {'pdf', 'svg', 'png'}, default 'pdf'
         The format of the files.
     controls : str or list of str, optional
         The simpler measures to hold fixed. If unset, all the baselines.
+    store : path or URL, optional
+        The sweep's store, if it has moved since.
 
     Returns
     -------
@@ -102,5 +167,5 @@ def save_figures(
     if format not in writers:
         raise unknown("figure format", format, writers)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name, spec in _specs(dataset, controls).items():
+    for name, spec in _specs(Material(dataset, controls, store)).items():
         Path(folder, f"{name}.{format}").write_bytes(writers[format](spec))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any
 
 import jinja2
+import pandas as pd
+
+from pmg_dask import __version__
 
 
 @cache
@@ -19,4 +23,15 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    return _environment().get_template(template).render(values, version=__version__)
+
+
+def columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    """A table for a page's script. Five digits are all that a figure or table shows."""
+
+    def shorten(values: pd.Series) -> list[Any]:
+        if values.dtype.kind != "f":
+            return values.tolist()
+        return [float(f"{x:.5g}") if math.isfinite(x) else None for x in values.tolist()]
+
+    return {str(name): shorten(values) for name, values in frame.items()}

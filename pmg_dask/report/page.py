@@ -18,13 +18,14 @@ import xarray as xr
 
 from pmg_dask._base.files import Folder, Location
 from pmg_dask.analysis.controls import BASELINES, Names
+from pmg_dask.analysis.correlation import PERMUTATIONS
 from pmg_dask.errors import StoreError
-from pmg_dask.report import charts, terminal
+from pmg_dask.report import charts, class_charts, page_classes, terminal
 from pmg_dask.report.findings import HEADLINES, findings
-from pmg_dask.report.html import render
-from pmg_dask.report.view import ResultsView
-from pmg_dask.results.diagrams import diagrams_table
-from pmg_dask.results.folder import ResultsFolder
+from pmg_dask.report.html import columns, render
+from pmg_dask.report.material import Material
+from pmg_dask.report.samples import Samples
+from pmg_dask.report.view import ResultsView, main_measures
 
 _BARS = 1_500_000  # in the whole page, at 4 bytes each
 _LEAST_BARS = 10
@@ -33,18 +34,32 @@ _STEPS = 65535  # a length is kept in this many steps of its class's diameter
 
 
 def write_report(
-    results: Location | xr.Dataset, path: str | os.PathLike[str], *, controls: Names = None
+    results: Location | xr.Dataset,
+    path: str | os.PathLike[str],
+    *,
+    controls: Names = None,
+    store: Location | None = None,
+    images: str | os.PathLike[str] | None = None,
+    texts: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write the report, one HTML file that works offline.
 
     Parameters
     ----------
     results : path, URL or xarray.Dataset
-        A sweep's folder, or a Dataset of results. Only a folder has the persistence diagrams.
+        A sweep's folder, or a Dataset of results. Only a folder has the persistence diagrams, the
+        pictures of classes and the balancing curve.
     path : path
         The file to write.
     controls : str or list of str, optional
         The simpler measures to hold fixed. If unset, all the baselines.
+    store : path or URL, optional
+        The sweep's store, if it has moved since.
+    images : path, optional
+        Show the images of the rows to look at. Their ids are paths within this folder, or within
+        its subfolder for their split.
+    texts : path, optional
+        Show their texts, from a table or ``FILE:COLUMN``, in which ``{split}`` stands for theirs.
 
     Returns
     -------
@@ -63,26 +78,37 @@ def write_report(
     >>> "Class geometry and accuracy" in Path("report.html").read_text("utf-8")
     True
     """
-    folder = None if isinstance(results, xr.Dataset) else ResultsFolder(results)
-    view = ResultsView(folder.dataset() if folder else results, controls)  # type: ignore[arg-type]
+    material = Material(results, controls, store)
+    view, settings = material.view, material.settings
     dataset, table = view.dataset, view.correlations
     leading = table[table["lead"]]
-    settings = json.loads(dataset.attrs["settings"])
-    overviews = charts.overviews(view)
+    overviews = {name: spec for name, make in charts.OVERVIEWS.items() if (spec := make(view))}
     longest = max(_LEAST_BARS, _BARS // int((dataset["n_samples"] > 0).sum()))
-    diagrams = _diagrams(view, diagrams_table(folder, longest)) if folder else None
+    diagrams = _diagrams(view, material.bars(longest))
     order = [m for m in dict.fromkeys([*HEADLINES, *view.measures]) if m in view.measures]
+    samples = Samples(images, texts, dataset.sizes.get("split", 1))
     data = {
         "config": charts.CONFIG,
         "overviews": overviews,
         "scatters": [[name, charts.scatter(name)] for name in order],
+        "specs": {
+            "diagram": charts.diagram(),
+            "picture": class_charts.picture(),
+            "overlaps": class_charts.overlap_map(),
+            "balance": class_charts.balance_curve(),
+            "side_by_side": class_charts.side_by_side(),
+        },
         "meanings": {name: view.meaning(name) for name in order},
+        "main": main_measures(order),
+        "axes": view.axes,
         "groups": [_group(view, i, rows) for i, rows in table.groupby("number")],
-        "start": int(leading["number"].iloc[0]),
-        "diagram": charts.diagram(),
+        "models": page_classes.models(material, samples),
+        "samples": samples.found,
         "diagrams": diagrams,
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
+        "least_p": 1 / (PERMUTATIONS + 1),
     }
+    samples.check()
     sizes = {axis: dataset.sizes[axis] for axis in dataset["n_samples"].dims}
     html = render(
         "report.html",
@@ -96,7 +122,10 @@ def write_report(
         overviews=overviews,
         baselines=_baselines(leading),
         controls=dict.fromkeys(" ".join(leading["controls"]).split()),
-        groups=view.names,
+        diagnosed=bool(material.diagnoses),
+        has_store=bool(material.runs),
+        has_samples=bool(images or texts),
+        several=len(view.groups) > 1,
         longest=longest if diagrams else 0,
         left_out=view.left_out(),
         settings=settings | {"measures": ", ".join(view.measures)},
@@ -123,25 +152,21 @@ def _vega() -> str:
     return bundle
 
 
-def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
-    """Five digits are all that a figure or table shows."""
-
-    def shorten(values: pd.Series) -> list[Any]:
-        if values.dtype.kind != "f":
-            return values.tolist()
-        return [float(f"{x:.5g}") if math.isfinite(x) else None for x in values.tolist()]
-
-    return {str(name): shorten(values) for name, values in frame.items()}
-
-
 def _group(view: ResultsView, number: int, correlations: pd.DataFrame) -> dict[str, Any]:
     """A scatter whose points are not simply the table's columns, for every class, has its own."""
     classes, points = view.classes(number), {}
     for measure in correlations["measure"][correlations["shown"]]:
         own = view.points(number, measure)
         if not np.array_equal(own[["accuracy", measure]], classes[["accuracy", measure]]):
-            points[measure] = _columns(own)
-    return {"classes": _columns(classes), "points": points, "correlations": _columns(correlations)}
+            points[measure] = columns(own)
+    return {
+        "name": view.names[number],
+        "axes": {axis: str(value) for axis, value in view.groups[number].axes.items()},
+        "lead": bool(correlations["lead"].iloc[0]),
+        "classes": columns(classes),
+        "points": points,
+        "correlations": columns(correlations),
+    }
 
 
 def _baselines(leading: pd.DataFrame) -> dict[str, list[str]]:
@@ -174,4 +199,4 @@ def _diagrams(view: ResultsView, bars: pd.DataFrame) -> dict[str, Any] | None:
         "labels": [str(label) for label in bars["label"].cat.categories],
         "label": cells["label"].cat.codes.tolist(),
         "seed": [str(seed) for seed in cells["seed"]],
-    } | _columns(cells[["diameter"]])
+    } | columns(cells[["diameter"]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 
 from pmg_dask.parallax import Result, Stability
 from pmg_dask.parallax.result import KINDS, Diagram, scale
+from pmg_dask.parallax.witnesses import witnesses
 from pmg_dask.report.html import render
 
 STYLE: Any = {
@@ -165,6 +167,13 @@ def write_report(
     True
     """
     voids = sorted(result.voids, key=lambda v: (v.rips_death - v.parallax_death, -v.rips_death))
+    shown = witnesses(result, _MOST_ROWS)
+    numbers: dict[tuple[int, int], list[int]] = {}
+    for number, each in enumerate(shown, 1):
+        if each and not math.isnan(each.fraction):
+            numbers.setdefault((each.row_a, each.row_b), []).append(number)
+    leaving = [*result.leaving(_MOST_ROWS).itertuples(), *filter(None, shown)]
+    pairs = {(x.row_a, x.row_b): x for x in leaving if not math.isnan(x.fraction)}
     html = render(
         "parallax.html",
         result=result,
@@ -172,7 +181,8 @@ def write_report(
         stability=stability and repr(stability),
         figure=to_svg(diagrams(result)),
         voids=voids[:_MOST_ROWS],
-        pairs=list(result.leaving(_MOST_ROWS).itertuples()),
+        witnesses=shown,
+        pairs=[(pair, numbers.get(rows, [])) for rows, pair in pairs.items()],
         settings=result.survey.options.model_dump(exclude_none=True),
         most=_MOST_ROWS,
         kinds=KINDS,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections import Counter
 from datetime import timedelta
 
@@ -16,11 +15,11 @@ from pmg_dask._base.console import counted
 from pmg_dask.analysis.groups import LOG_SIZE
 from pmg_dask.plan.cost import Demand
 from pmg_dask.report.findings import findings
+from pmg_dask.report.text import p_text, paragraph
 from pmg_dask.report.view import ResultsView, some
 from pmg_dask.results.tally import STATUSES, Tally
 
 _LISTED = 10
-_WIDTH = 100
 
 
 def conclusions(dataset: xr.Dataset) -> str:
@@ -42,13 +41,13 @@ def conclusions(dataset: xr.Dataset) -> str:
             if not row.note:
                 numbers = (
                     f"{row.pearson_r:+.3f}  {row.ci_low:+.2f} to {row.ci_high:+.2f}  "
-                    f"{row.p_value:7.4f}  {row.n_classes:7}"
+                    f"{p_text(row.p_value):>7}  {row.n_classes:7}"
                 )
             lines.append(f"  {row.measure:{width}}  {numbers}")
     if len(by_size := bands(view)):
         lines += ["", "By class size, with r within each band", by_size.to_string(index=False)]
-    for paragraph in findings(view):
-        lines += ["", textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False)]
+    for finding in findings(view):
+        lines += ["", paragraph(finding)]
     return "\n".join(lines)
 
 
@@ -127,16 +126,16 @@ def counts(dataset: xr.Dataset) -> str:
     return f"{cells.total() - cells['']:,} cells: {parts}"
 
 
-def problems(dataset: xr.Dataset, status: str) -> list[str]:
+def problems(dataset: xr.Dataset, status: str, most: int = _LISTED) -> list[str]:
     """A line for each of the first cells with this status."""
     positions = np.argwhere(dataset["status"].values == status)
     lines = []
-    for position in map(tuple, positions[:_LISTED]):
+    for position in map(tuple, positions[:most]):
         lines.append(
             f"{status}: {_cell_name(dataset, position)}: {dataset['reason'].values[position]}"
         )
-    if len(positions) > _LISTED:
-        lines.append(f"… and {len(positions) - _LISTED:,} more: `pmg export` lists them all")
+    if len(positions) > most:
+        lines.append(f"… and {len(positions) - most:,} more: `pmg export` lists them all")
     return lines
 
 

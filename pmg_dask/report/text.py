@@ -5,6 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Collection, Iterable, Mapping
 
+from pmg_dask.analysis.correlation import PERMUTATIONS
+
 WIDTH = 100
 
 
@@ -25,3 +27,8 @@ def columns(table: Mapping[str, Iterable[str]], right: Collection[str] = ()) -> 
 def _printable(text: str) -> str:
     """A class's name must not be able to move the cursor."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def p_text(p: float) -> str:
+    """No count of shuffles gives less than the floor, so a p-value there may be any smaller."""
+    return f"{'≤' if p < 1.5 / (PERMUTATIONS + 1) else ''}{p:.4f}"

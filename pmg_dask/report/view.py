@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +19,24 @@ from pmg_dask.analysis.groups import (
     LOG_SIZE,
     LOG_SIZE_MEANING,
     Group,
+    cells_of,
     mean_over_seeds,
     short_names,
     with_selected_axes,
 )
 from pmg_dask.analysis.leads import in_order, last_value, leads
+from pmg_dask.measures.builtin import DEFAULTS
+
+_MAIN = (
+    "purity",
+    "tle",
+    "paper_curvature",
+    "fine_holes",
+    "nearest_mean_distance",
+    "cdnv",
+    "variance",
+)
+_MOST_MAIN = 8
 
 CURVES = ("layer", "epoch")
 
@@ -116,7 +130,7 @@ class ResultsView:
                 for name, values in group.values.items():
                     means = mean_over_seeds(values, group.counted(name))
                     if 2 * np.isfinite(means).sum() >= len(group.classes):
-                        rows.append(point | {"measure": name, "mean": np.nanmean(means)})
+                        rows.append(point | {"measure": name} | _mean_with_band(means))
         if not rows:
             return pd.DataFrame()
         return pd.DataFrame(rows).merge(self.correlations, on=["number", "measure"])
@@ -125,6 +139,8 @@ class ResultsView:
         """A row per class of a group, with its values averaged over seeds."""
         group = self.groups[number]
         columns = {"accuracy": group.accuracy} | group.values
+        if "risk" in self.dataset:
+            columns["risk"] = cells_of(self.dataset, group, "risk")
         means = {name: mean_over_seeds(x, np.isfinite(x)) for name, x in columns.items()}
         return pd.DataFrame({"class": self.labels} | means).iloc[group.classes]
 
@@ -157,8 +173,22 @@ class ResultsView:
         return lines
 
 
+def _mean_with_band(values: np.ndarray) -> dict[str, float]:
+    """The mean over classes, and two standard errors to either side."""
+    values = values[np.isfinite(values)]
+    mean, reach = values.mean(), 2 * values.std() / max(1, len(values) - 1) ** 0.5
+    return {"mean": mean, "mean_low": mean - reach, "mean_high": mean + reach}
+
+
 def _without(group: Group, axes: tuple[str, ...]) -> dict[str, Any]:
     return {axis: value for axis, value in group.axes.items() if axis not in axes}
+
+
+def main_measures(measures: Sequence[str]) -> list[str]:
+    """A few for a small table: any that were asked for specially, and the chief of the defaults."""
+    special = [name for name in measures if name not in DEFAULTS and not name.startswith("null_")]
+    chosen = [*special, *(name for name in _MAIN if name in measures)]
+    return list(measures) if len(measures) <= _MOST_MAIN else chosen[:_MOST_MAIN]
 
 
 def some(names: list[str]) -> str:

@@ -6,9 +6,11 @@ docs/formats.md describes its layout.
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,10 @@ from pmg_dask.results import format1, saved_plan, tiles
 from pmg_dask.results.dataset import to_dataset
 from pmg_dask.results.tally import Tally, keep_outcomes, positions
 
+OWN_STORE = "embeddings.zarr"
+"""The store of files that were swept directly."""
+
+_STORE = "store.txt"
 _PLAN = "pmg.json"
 _PACKS = "cells"
 _MARKERS = (".zgroup", ".zmetadata")  # without them, the folder is no Zarr group
@@ -41,7 +47,7 @@ class ResultsFolder:
 
     def check(self) -> None:
         """Raise unless a sweep may write here."""
-        if self._stored_plan() is None and not self.folder.is_blank():
+        if self._stored_plan() is None and not self.folder.is_blank(apart_from=OWN_STORE):
             raise StoreError(f"{self.url} holds something other than results: choose another --out")
 
     @contextmanager
@@ -65,6 +71,23 @@ class ResultsFolder:
         for marker in reversed(_MARKERS):
             self.folder.remove(marker)
         self.folder.write(_PLAN, json.dumps(saved_plan.encode(plan)).encode())
+
+    def remember_store(self, url: str) -> None:
+        """A local one is noted from here, so that both may move. A URL may hold a password."""
+        if self.folder.local and Folder(url).local:
+            self.folder.write(
+                _STORE,
+                os.fsencode(os.path.relpath(os.path.realpath(url), os.path.realpath(self.url))),
+            )
+        elif "@" not in url and "?" not in url:
+            self.folder.write(_STORE, os.fsencode(url))
+
+    def store(self) -> str | None:
+        """Where the latest sweep's store was."""
+        if not (data := self.folder.read(_STORE)):
+            return None
+        noted = os.fsdecode(data)
+        return noted if "://" in noted else os.path.realpath(os.path.join(self.url, noted))
 
     def save(self, records: Sequence[Record], device: str) -> None:
         by_step: dict[str, list[Any]] = {}
@@ -112,9 +135,12 @@ class ResultsFolder:
             return published
         return to_dataset(self.tally())
 
-    def tally(self) -> Tally:
-        """What the records hold of the latest sweep."""
-        tally = Tally(self.plan())
+    def tally(self, measure: str | None = None) -> Tally:
+        """What the records hold of the latest sweep, or of one measure for its runs."""
+        plan = self.plan()
+        tally = Tally(
+            replace(plan, recipe=plan.recipe.changed(measures=[measure])) if measure else plan
+        )
         self.load([tally])
         return tally
 

@@ -64,16 +64,18 @@ class Driver:
         self._pools = Pools(cluster, demand, stages.uses_gpu)
         self._fresh = deque(works)
         self._seconds_left = demand.seconds
+        # How many times longer than expected the latest batches took.
+        self._slowness: deque[float] = deque(maxlen=3)
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
         self._wake = threading.Event()
         self._numbers = itertools.count()
 
-    @property
-    def left(self) -> int:
-        """How many works are not finished."""
+    def left(self) -> tuple[int, float]:
+        """How many works are not finished, and the seconds that the plan expects of them."""
         batches = [*self._again, *(flight.batch for flight in self._flights)]
-        return len(self._fresh) + sum(len(batch.works) for batch in batches)
+        begun = [work.cost.seconds for batch in batches for work in batch.works]
+        return len(self._fresh) + len(begun), max(0.0, self._seconds_left) + sum(begun)
 
     def run(self) -> Generator[dict[str, list[Record]], None, None]:
         """Yield, several times a second, the records that have arrived, by device."""
@@ -119,9 +121,17 @@ class Driver:
 
     def _take(self, worker: Worker) -> Batch:
         """The next cells. Batches shrink towards the end, so that workers finish together."""
-        share = self._seconds_left / (2 * sum(each.threads for each in self._pools.for_geometry))
+        # The least of them, since a worker's first batch also compiles. Nothing is known of the
+        # user's own measures until one cell has been timed.
+        slowness = min(self._slowness, default=math.inf if self._stages.recipe.custom else 1)
+        slowness = min(max(slowness, 1), 1e9)
+        share = (
+            slowness
+            * self._seconds_left
+            / (2 * sum(each.threads for each in self._pools.for_geometry))
+        )
         least = _LEAST_GPU_SECONDS if worker.gpu else _LEAST_SECONDS
-        time_left = min(_BATCH_SECONDS, max(least, share))
+        time_left = min(_BATCH_SECONDS, max(least, share)) / slowness
         bytes_left = min(_BATCH_BYTES, worker.memory / (16 * worker.threads))
         works: list[AnyWork] = []
         while self._fresh and (
@@ -154,7 +164,9 @@ class Driver:
     def _outcome(self, flight: Flight) -> list[Record]:
         if flight.result.done():
             try:
-                return pickle.loads(flight.result.result(timeout=10))
+                records, seconds = pickle.loads(flight.result.result(timeout=10))
+                self._slowness.append(seconds / sum(w.cost.seconds for w in flight.batch.works))
+                return records
             except KilledWorker:
                 return self._retry(flight.batch)
             except TimeoutError:

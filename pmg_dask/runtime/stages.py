@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import pickle
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,12 +27,15 @@ class Stages(Protocol):
     """How one kind of work is run."""
 
     @property
+    def recipe(self) -> Recipe: ...
+
+    @property
     def uses_gpu(self) -> bool: ...
 
     def submit(
         self, submit: Submit, works: list[Any], worker: Worker, cpus: list[str]
     ) -> tuple[Future[Any], Future[Any]]:
-        """The task that occupies `worker`, and the one that gives the pickled records."""
+        """The task that occupies `worker`, and the one that pickles the records and their time."""
 
     def failed(self, work: Any, reason: str) -> list[Record]:
         """The records of work that could not be run at all."""
@@ -39,10 +43,10 @@ class Stages(Protocol):
 
 @dataclass(frozen=True)
 class CellStages:
-    """A batch of cells is three tasks.
+    """A batch of cells is two tasks, or three if any of its steps has a second stage.
 
-    `read` and `geometry` are pinned to one worker, so embeddings never travel. `ripser` goes to
-    the CPU pool.
+    `read` and `geometry` are pinned to one worker, so embeddings never travel. `cpu-ripser` goes to
+    the CPU pool. Dask's Groups page fails unless these names descend alphabetically.
     """
 
     store: str
@@ -59,11 +63,15 @@ class CellStages:
         token, here = uuid.uuid4().hex, [worker.address]
         # Bound arguments are opaque to Dask, which would otherwise search them for task keys.
         read = partial(tasks.read, self.store, works, _log)
-        measure = partial(_geometry, batch=works, recipe=self.recipe, gpu=worker.gpu)
-        finish = partial(_ripser, recipe=self.recipe)
+        steps = {name for work in works for name in work.steps}
+        goes_on = any(self.recipe.steps[name].finish for name in steps)
+        measure = partial(_geometry, works, self.recipe, worker.gpu, goes_on)
         clouds = submit(read, key=f"{self.prefix}read-{token}", workers=here)
         geometry = submit(measure, clouds, key=f"{self.prefix}geometry-{token}", workers=here)
-        return geometry, submit(finish, geometry, key=f"{self.prefix}ripser-{token}", workers=cpus)
+        if not goes_on:
+            return geometry, geometry
+        finish = partial(_ripser, self.recipe)
+        return geometry, submit(finish, geometry, key=f"cpu-ripser-{token}", workers=cpus)
 
     def failed(self, work: Work, reason: str) -> list[Record]:
         return tasks.failed(work, reason, self.recipe)
@@ -96,14 +104,23 @@ def _log(cell: str, error: Exception) -> None:
     logging.getLogger("distributed.worker").error("%s failed", cell, exc_info=error)
 
 
-def _geometry(clouds: list[Any], batch: list[Work], recipe: Recipe, gpu: bool) -> bytes:
+def _geometry(
+    batch: list[Work], recipe: Recipe, gpu: bool, goes_on: bool, clouds: list[Any]
+) -> bytes:
     """Records travel as bytes, which Dask would otherwise size up and serialise piece by piece."""
-    return pickle.dumps(tasks.geometry(clouds, batch, recipe, gpu, _log))
+    start = time.perf_counter()
+    interims = tasks.geometry(clouds, batch, recipe, gpu, _log)
+    found = interims if goes_on else tasks.ripser(interims, recipe, _log)
+    return pickle.dumps((found, time.perf_counter() - start))
 
 
-def _ripser(records: bytes, recipe: Recipe) -> bytes:
-    return pickle.dumps(tasks.ripser(pickle.loads(records), recipe, _log))
+def _ripser(recipe: Recipe, first_stage: bytes) -> bytes:
+    start, (interims, seconds) = time.perf_counter(), pickle.loads(first_stage)
+    records = tasks.ripser(interims, recipe, _log)
+    return pickle.dumps((records, seconds + time.perf_counter() - start))
 
 
 def _of_runs(store: str, batch: list[RunWork], recipe: Recipe, gpu: bool) -> bytes:
-    return pickle.dumps(run_tasks.compute(Store(store), batch, recipe, gpu, _log))
+    start = time.perf_counter()
+    records = run_tasks.compute(Store(store), batch, recipe, gpu, _log)
+    return pickle.dumps((records, time.perf_counter() - start))

@@ -44,6 +44,13 @@ class Store:
             described = [_described(groups[name]) for name in natural_order(groups)]
         return [run for run in described if run]
 
+    def run(self, axes: Mapping[str, str]) -> Run:
+        """One run, without listing the others."""
+        with self._reading(path := run_path(axes)):
+            if run := _described(self._open("r")[path]):
+                return run
+            raise ValueError("it is not complete")
+
     def add(
         self,
         run: Run,
@@ -173,11 +180,16 @@ class Store:
             return False
         return True
 
-    def _open(self, mode: Any) -> Any:
+    def is_store(self) -> bool:
+        return self._marker().get("kind") == "embeddings"
+
+    def _marker(self) -> dict[str, Any]:
         with self._reading("zarr.json"):
             root = json.loads(self.folder.read("zarr.json") or "{}")
-        marker = root.get("attributes", {}).get("pmg", {})
-        if marker.get("kind") != "embeddings":
+        return root.get("attributes", {}).get("pmg", {})
+
+    def _open(self, mode: Any) -> Any:
+        if (marker := self._marker()).get("kind") != "embeddings":
             if self.folder.is_blank():
                 raise StoreError(f"there is no store at {self.url}: `pmg import` makes one")
             raise StoreError(f"{self.url} holds something other than a store of embeddings")

@@ -1,0 +1,118 @@
+"""`pmg extract`: a transformers model over a table of texts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pmg_dask._base.axes import is_training
+from pmg_dask._base.console import counted
+from pmg_dask._base.files import Location
+from pmg_dask.errors import InputError
+from pmg_dask.importing.roles import named_file, split_in_file_name, stem
+from pmg_dask.importing.texts import Texts, read_texts
+from pmg_dask.models.extraction import Extracted, extract
+from pmg_dask.models.invocation import device_named, lines_of, run_name, within_memory
+from pmg_dask.models.pretrained import load_text_model
+
+
+@dataclass(frozen=True)
+class _Batches:
+    """Some rows of a table, in order, as `extract` takes them."""
+
+    table: Texts
+    rows: np.ndarray
+    tokenize: Callable[[list[str]], Any]
+    size: int
+
+    def __len__(self) -> int:
+        return -(-len(self.rows) // self.size)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        assert self.table.labels is not None
+        for start in range(0, len(self.rows), self.size):
+            rows = self.rows[start : start + self.size]
+            inputs = self.tokenize([self.table.texts[row] for row in rows])
+            yield dict(inputs) | {"labels": self.table.labels[rows]}
+
+
+def extract_texts(
+    model: str,
+    texts: str,
+    store: Location,
+    say: Callable[[str], None],
+    *,
+    labels: str | None = None,
+    encoding: str | None = None,
+    fit: Path | None = None,
+    head_classes: Path | None = None,
+    name: str | None = None,
+    split: str | None = None,
+    device: str | None = None,
+    batch_size: int = 64,
+    **options: Any,
+) -> list[Extracted]:
+    """The options are those of the command; the rest go to `extract`. Each split is a run."""
+    chosen = device_named(device)
+    if fit and Path(texts).resolve() == fit.resolve():
+        raise InputError("--fit needs other texts than --texts, or accuracy would mean nothing")
+    table, splits = _labelled(texts, labels, encoding, say)
+    if split and len(splits) > 1 and split not in splits:
+        raise InputError(f"{texts} has the splits {', '.join(splits)}: give --split one of them")
+    if split:
+        splits = {split: splits.get(split, next(iter(splits.values())))}
+    network, tokenize = load_text_model(model)
+
+    probe = None
+    if fit:
+        other, parts = _labelled(str(fit), labels, encoding, say)
+        rows = [rows for name, rows in parts.items() if is_training(name)] or [*parts.values()]
+        probe = _Batches(other, np.concatenate(rows), tokenize, batch_size)
+    runs = []
+    for split, rows in splits.items():
+        say(f"Embedding {counted(len(rows), 'text')}{f' of {split}' * bool(split)} with {model}.")
+        with within_memory(batch_size):
+            runs += extract(
+                network.to(chosen),
+                _Batches(table, rows, tokenize, batch_size),
+                store,
+                fit=probe,
+                class_names=table.class_names,
+                head_classes=lines_of(head_classes) if head_classes else None,
+                ids=rows if table.ids is None else table.ids[rows],
+                model=name or run_name(model, None),
+                split=split,
+                **options,
+            )
+    return runs
+
+
+def _labelled(
+    given: str, labels: str | None, encoding: str | None, say: Callable[[str], None]
+) -> tuple[Texts, dict[str, np.ndarray]]:
+    """The table, and by split its rows that have a text and a label."""
+    table = read_texts(given, labels, encoding or "utf-8-sig")
+    if table.labels is None:
+        raise InputError(f"{given} has no column of labels: name it with --labels")
+    usable = ~np.isin(table.labels.astype(str), ["", "nan", "-1", "-100"])
+    usable &= [bool(text.strip()) for text in table.texts]
+    if not usable.any():
+        raise InputError(f"no row of {given} has both a text and a label")
+    if not usable.all():
+        say(
+            f"Left out of {given}: {counted(int((~usable).sum()), 'row')} without a text or a label."
+        )
+    file = named_file(given)
+    assert file is not None
+    own = split_in_file_name(stem(file[0]))[1]
+    splits = np.full(len(usable), own) if table.splits is None else table.splits.astype(str)
+    names = list(dict.fromkeys(splits[usable].tolist()))
+    if len(names) > 1 and not all(
+        name[:1].isalpha() and name not in ("True", "False") for name in names
+    ):
+        raise InputError(f"the splits of {given} must have names such as train and test")
+    return table, {name: np.flatnonzero(usable & (splits == name)) for name in names}

@@ -1,0 +1,77 @@
+"""What the report's page knows of each model's classes."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import numpy as np
+
+from pmg_dask.analysis.diagnosis import Diagnosis
+from pmg_dask.report import class_charts
+from pmg_dask.report.diagnosis import balance_in_words, remarks
+from pmg_dask.report.html import columns
+from pmg_dask.report.material import BUDGET, Material
+from pmg_dask.report.samples import Samples
+
+_KINDS = "wrong label", "leak", "near-copy", "duplicate", "outlier", "wild"
+_ROWS = 12  # of a class
+_PICTURES, _PICTURED_VALUES = 6000, 2**30  # in the whole page, and read for them
+_LEAST_PICTURES = 10
+_SHOWN = ["risk", "accuracy", "estimate", "estimate_low", "estimate_high", "reason"]
+
+
+def models(material: Material, samples: Samples) -> list[dict[str, Any]]:
+    """A large study has pictures of each model's riskiest classes only."""
+    runs = [run for each in material.diagnoses.values() for run in material.layers(each)]
+    values = sum(2 * run.width * sum(run.sizes) / len(run.sizes) for run in runs)
+    pictured = min(_PICTURES // max(1, len(runs)), int(_PICTURED_VALUES / max(1, values)))
+    return [
+        _model(material, each, max(_LEAST_PICTURES, pictured), samples) | {"name": name}
+        for name, each in material.diagnoses.items()
+    ]
+
+
+def _model(
+    material: Material, diagnosis: Diagnosis, pictured: int, samples: Samples
+) -> dict[str, Any]:
+    table = diagnosis.table
+    labels = table["label"].astype(str).tolist()
+    balance = material.balance(diagnosis)
+    rows = diagnosis.rows(_KINDS, [diagnosis.source, *diagnosis.others])
+    training = diagnosis.source.axes.get("split", "")
+    return {
+        "axes": {axis: str(value) for axis, value in diagnosis.axes.items()},
+        "classes": {"class": labels} | columns(table[_SHOWN]),
+        "rivals": [[[x, round(share, 4)] for x, share in diagnosis.rivals[c]] for c in table.index],
+        "rows": [_rows(rows[c], training, samples) for c in table.index],
+        "row_counts": [len(rows[c]) for c in table.index],
+        "remarks": " ".join(remarks(diagnosis)),
+        "help": balance if isinstance(balance, str) else balance_in_words(balance, BUDGET),
+        "curve": None if isinstance(balance, str) else columns(balance.curve),
+        "overlaps": columns(class_charts.overlaps(diagnosis)),
+        "pictures": [
+            [layer, {label: [x.own, _encoded(x.points)] for label, x in by_class.items()}]
+            for layer, by_class in material.pictures(diagnosis, labels[:pictured]).items()
+        ],
+    }
+
+
+def _encoded(points: np.ndarray) -> str:
+    return base64.b64encode(points.tobytes()).decode()
+
+
+def _rows(rows: list[dict[str, Any]], training: str, samples: Samples) -> list[dict[str, Any]]:
+    """The kinds take turns, so that many of one hide no other."""
+    by_kind = [[row for row in rows if row["kind"] == kind] for kind in _KINDS]
+    turns = sorted((i, kind) for kind, each in enumerate(by_kind) for i in range(len(each)))
+    shown = []
+    for i, kind in sorted(turns[:_ROWS], key=lambda turn: turn[::-1]):
+        row = by_kind[kind][i]
+        entry = row | {name: str(row[name]) for name in ("id", "other_id") if name in row}
+        entry["sample"] = samples.position(row["split"], row["row"], row.get("id"))
+        if "other_row" in row:
+            split = entry["other_split"] = training if row["kind"] == "leak" else row["split"]
+            entry["other_sample"] = samples.position(split, row["other_row"], row.get("other_id"))
+        shown.append(entry)
+    return shown
