@@ -1,7 +1,7 @@
-"""Measure the geometry of each class's embeddings, and correlate it with class accuracy.
+"""Find which classes a model will fail on, why, and what helps, from its embeddings.
 
-`measure` takes one cloud, `analyze` one run in memory, and `sweep` a whole store. `correlate` and
-`write_report` turn their results into an answer.
+`measure` takes one cloud, `analyze` one run in memory, and `sweep` a whole store. `diagnose`,
+`correlate` and `write_report` turn their results into an answer, and `balance` gives a remedy.
 """
 
 import sys

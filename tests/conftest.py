@@ -89,13 +89,15 @@ def page():
         pytest.skip("Chromium is not installed")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1200, "height": 900})
+        page = browser.new_page(viewport={"width": 1280, "height": 900}, has_touch=True)
         errors = []
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
         page.on("pageerror", errors.append)
         yield page
         browser.close()
-    assert not errors
+    assert not [
+        each for each in errors if "net::ERR_" not in each
+    ]  # a live page outlives its server
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -25,7 +25,7 @@ PUBLIC = [
     *(name for name in pmg.__all__ if inspect.isfunction(getattr(pmg, name))),
     *(f"parallax.{name}" for name in pmg.parallax.__all__ if name.islower()),
     *(f"models.{name}" for name in pmg.models.__all__),
-    *("parallax.loss.matching_loss", "parallax.loss.margin", "digits.train"),
+    *("parallax.loss.matching_loss", "parallax.loss.margin", "digits.train", "estimators.TLE"),
     *(f"report.parallax.{name}" for name in ("write_report", "diagrams", "to_svg")),
 ]
 

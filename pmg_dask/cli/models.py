@@ -37,6 +37,7 @@ def extract(
     texts: Annotated[str | None, option("Or a table of texts and labels, or FILE:COLUMN.")] = None,
     labels: Annotated[str | None, option("That table's column of labels.")] = None,
     encoding: Annotated[str | None, option("That table's encoding. By default, UTF-8.")] = None,
+    unlabelled: Annotated[str | None, option("Its labels that mean no label, or none.")] = None,
     checkpoint: Annotated[Path | None, option("Weights for the timm architecture --model.")] = None,
     layers: Annotated[
         str | None,
@@ -87,7 +88,7 @@ def extract(
     if bool(images) == bool(texts):
         raise InputError("give either --images or --texts")
     of_images = {"checkpoint": checkpoint, "workers": workers, "skip_unreadable": skip_unreadable}
-    of_texts = {"labels": labels, "encoding": encoding}
+    of_texts = {"labels": labels, "encoding": encoding, "unlabelled": unlabelled}
     for key, value in (of_texts if images else of_images).items():
         if value:
             raise InputError(

@@ -22,6 +22,8 @@ from pmg_dask.importing.roles import (
     is_index,
     named_file,
     plain,
+    split_in_file_name,
+    stem,
 )
 
 _TEXT = "texts?|sentences?|utterances?|content|documents?|query|review|message"
@@ -30,8 +32,8 @@ _TEXT = "texts?|sentences?|utterances?|content|documents?|query|review|message"
 class Texts(NamedTuple):
     texts: list[str]
     labels: np.ndarray | None
-    ids: np.ndarray | None
-    splits: np.ndarray | None
+    ids: list[str]  # its own, or else such as "test.csv row 7"
+    splits: np.ndarray  # from a column, or else from the file's name, which may give none
     class_names: list[str] | None  # of numbered labels, where the file has them
 
 
@@ -63,4 +65,10 @@ def read_texts(given: str, labels: str | None = None, encoding: str = "utf-8-sig
         cells = [cell for batch in batches for cell in batch[matches[0]].to_pylist()]
         found = [values_of([b[name] for b in batches]) if name else None for name in roles.values()]
     texts = ["" if cell is None else str(cell) for cell in cells]
-    return Texts(texts, found[0], found[1], found[2], table.class_names.get(roles["labels"] or ""))
+    classes, ids, splits = found
+    names = (
+        [f"{file.name} row {i}" for i in range(len(texts))] if ids is None else list(map(str, ids))
+    )
+    splits = np.full(len(texts), split_in_file_name(stem(file))[1]) if splits is None else splits
+    class_names = table.class_names.get(roles["labels"] or "")
+    return Texts(texts, classes, names, splits.astype(str), class_names)

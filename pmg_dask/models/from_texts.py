@@ -13,11 +13,12 @@ from pmg_dask._base.axes import is_training
 from pmg_dask._base.console import counted
 from pmg_dask._base.files import Location
 from pmg_dask.errors import InputError
-from pmg_dask.importing.roles import named_file, split_in_file_name, stem
+from pmg_dask.importing.faults import naming
 from pmg_dask.importing.texts import Texts, read_texts
 from pmg_dask.models.extraction import Extracted, extract
 from pmg_dask.models.invocation import device_named, lines_of, run_name, within_memory
 from pmg_dask.models.pretrained import load_text_model
+from pmg_dask.store.classes import group_rows
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def extract_texts(
     *,
     labels: str | None = None,
     encoding: str | None = None,
+    unlabelled: str | None = None,
     fit: Path | None = None,
     head_classes: Path | None = None,
     name: str | None = None,
@@ -60,7 +62,7 @@ def extract_texts(
     chosen = device_named(device)
     if fit and Path(texts).resolve() == fit.resolve():
         raise InputError("--fit needs other texts than --texts, or accuracy would mean nothing")
-    table, splits = _labelled(texts, labels, encoding, say)
+    table, splits = _labelled(texts, labels, encoding, unlabelled, say)
     if split and len(splits) > 1 and split not in splits:
         raise InputError(f"{texts} has the splits {', '.join(splits)}: give --split one of them")
     if split:
@@ -69,9 +71,9 @@ def extract_texts(
 
     probe = None
     if fit:
-        other, parts = _labelled(str(fit), labels, encoding, say)
-        rows = [rows for name, rows in parts.items() if is_training(name)] or [*parts.values()]
-        probe = _Batches(other, np.concatenate(rows), tokenize, batch_size)
+        other, parts = _labelled(str(fit), labels, encoding, unlabelled, say)
+        trained = [rows for name, rows in parts.items() if is_training(name)]
+        probe = _Batches(other, np.concatenate(trained or [*parts.values()]), tokenize, batch_size)
     runs = []
     for split, rows in splits.items():
         say(f"Embedding {counted(len(rows), 'text')}{f' of {split}' * bool(split)} with {model}.")
@@ -83,7 +85,7 @@ def extract_texts(
                 fit=probe,
                 class_names=table.class_names,
                 head_classes=lines_of(head_classes) if head_classes else None,
-                ids=rows if table.ids is None else table.ids[rows],
+                ids=[table.ids[row] for row in rows],
                 model=name or run_name(model, None),
                 split=split,
                 **options,
@@ -92,24 +94,25 @@ def extract_texts(
 
 
 def _labelled(
-    given: str, labels: str | None, encoding: str | None, say: Callable[[str], None]
+    given: str,
+    labels: str | None,
+    encoding: str | None,
+    unlabelled: str | None,
+    say: Callable[[str], None],
 ) -> tuple[Texts, dict[str, np.ndarray]]:
     """The table, and by split its rows that have a text and a label."""
     table = read_texts(given, labels, encoding or "utf-8-sig")
     if table.labels is None:
         raise InputError(f"{given} has no column of labels: name it with --labels")
-    usable = ~np.isin(table.labels.astype(str), ["", "nan", "-1", "-100"])
-    usable &= [bool(text.strip()) for text in table.texts]
-    if not usable.any():
-        raise InputError(f"no row of {given} has both a text and a label")
+    has_text = np.array([bool(text.strip()) for text in table.texts])
+    if not has_text.any():
+        raise InputError(f"no row of {given} has a text")
+    with naming(given):  # the importer's rules say which labels are none, or are misspelt
+        classes = group_rows(len(has_text), table.labels, unlabelled=unlabelled, keep=has_text)
+    usable = np.isin(np.arange(len(has_text)), classes.rows)
     if not usable.all():
-        say(
-            f"Left out of {given}: {counted(int((~usable).sum()), 'row')} without a text or a label."
-        )
-    file = named_file(given)
-    assert file is not None
-    own = split_in_file_name(stem(file[0]))[1]
-    splits = np.full(len(usable), own) if table.splits is None else table.splits.astype(str)
+        say(f"Left out of {given}: {counted(int((~usable).sum()), 'row')} with no text or label.")
+    splits = table.splits
     names = list(dict.fromkeys(splits[usable].tolist()))
     if len(names) > 1 and not all(
         name[:1].isalpha() and name not in ("True", "False") for name in names

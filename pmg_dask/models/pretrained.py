@@ -77,7 +77,7 @@ def load_text_model(name: str) -> tuple[nn.Module, Callable[[list[str]], Any]]:
             raise InputError(
                 f"{name} is no model of text alone: give it --images, if it takes those"
             )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         network, classifies = _with_weights(name, config, "ForSequenceClassification")
     if tokenizer.pad_token is None:  # GPT-2 has none, and the mask hides whichever it is
         tokenizer.pad_token = tokenizer.eos_token

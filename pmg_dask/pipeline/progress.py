@@ -15,6 +15,7 @@ from pmg_dask.plan.cost import AnyWork
 from pmg_dask.report import live
 
 _PAGE_SHARE = 0.03  # of the driver's time
+_PAGE_SECONDS = 1.0  # between two pages, at least
 _LOG_SECONDS = 30
 _RATE_SECONDS = 60  # over which the pace is taken
 
@@ -53,6 +54,7 @@ class Monitor:
         self._later = max(0.0, everything - self._in_stage)
         self._foresees = not (is_prelude and self._workload.tally.plan.recipe.custom)
         self._history = deque([(time.monotonic(), 0, 0.0)])
+        self._next_bar = 0.0
 
     def update(self, left: Callable[[], tuple[int, float]]) -> None:
         """`left` gives the stage's works that are not finished, and their expected seconds."""
@@ -74,7 +76,9 @@ class Monitor:
         if now > self._next_page:
             start = time.thread_time()
             self._show_page("running", pace)
-            self._next_page = now + min(30.0, max(1.0, (time.thread_time() - start) / _PAGE_SHARE))
+            self._next_page = now + min(
+                30.0, max(_PAGE_SECONDS, (time.thread_time() - start) / _PAGE_SHARE)
+            )
 
     def end(self, state: str, message: str = "") -> None:
         """`state` is "finished", "stopped" or "failed"."""

@@ -163,7 +163,7 @@ def scatters(view: ResultsView, measure: str) -> Spec:
 def diagram() -> Spec:
     """A persistence diagram with the lines above which bars count. It has no data yet."""
     scale = {"domain": [{"expr": "start"}, {"expr": "end"}], "nice": False}
-    at = {"x": field("birth", scale=scale), "y": field("death", scale=scale)}
+    at = {"x": field("birth", scale=scale, axis={"tickCount": 5}), "y": field("death", scale=scale)}
     line = {"type": "line", "color": "#999", "strokeWidth": 1, "clip": True}
     dashes = field("line", "nominal", title=None, legend={"orient": "bottom"})
     colour = field("seed", "nominal", legend={"orient": "bottom"})
@@ -185,7 +185,8 @@ def diagram() -> Spec:
 def small_diagram() -> Spec:
     """The same for a panel, whose data give its extent."""
     at = {
-        name: field(each, scale={"zero": False}) for name, each in (("x", "birth"), ("y", "death"))
+        name: field(each, scale={"zero": False}, axis={"tickCount": 4})
+        for name, each in (("x", "birth"), ("y", "death"))
     }
     diagonal = {
         "transform": [{"fold": ["birth", "death"]}, {"calculate": "datum.value", "as": "birth"}],
@@ -218,7 +219,7 @@ def _lines(table: pd.DataFrame, x: Spec, line: str, y: Spec, band_of: str) -> Sp
 
 
 def _headlines(table: pd.DataFrame) -> pd.DataFrame:
-    main = table[table["measure"].isin([*HEADLINES, "variance", "nearest_mean_distance"])]
+    main = table[table["measure"].isin([*HEADLINES, "purity", "variance", "nearest_mean_distance"])]
     return table if main.empty else main
 
 

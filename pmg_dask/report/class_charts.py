@@ -18,7 +18,11 @@ def weakest() -> Spec:
         "width": 200,
         "height": {"step": 18},
         "mark": {"type": "bar", "color": BLUE},
-        "encoding": {"x": field("risk"), "y": y, "tooltip": tips(["class", "rival"], ["risk"])},
+        "encoding": {
+            "x": field("risk", axis={"tickCount": 4}),
+            "y": y,
+            "tooltip": tips(["class", "rival"], ["risk"]),
+        },
     }
 
 
@@ -116,7 +120,12 @@ def balance_curve() -> Spec:
             },
             {
                 "transform": marked,
-                "mark": {"type": "text", "align": "right", "dx": -9, "dy": 4},
+                "mark": {
+                    "type": "text",
+                    "align": "right",
+                    "dx": -7,
+                    "dy": {"expr": "datum.chosen ? -9 : 12"},
+                },
                 "encoding": {"text": {"field": "name"}},
             },
         ],

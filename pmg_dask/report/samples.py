@@ -11,6 +11,7 @@ from typing import Any
 
 from pmg_dask._base.files import Location
 from pmg_dask.errors import InputError
+from pmg_dask.importing.roles import is_split
 
 _PIXELS = 96
 _CHARACTERS = 400
@@ -56,7 +57,8 @@ class Samples:
         from PIL import Image, ImageOps
 
         root = Path(str(self._images).replace("{split}", split)).absolute()
-        for file in root / split / str(name), root / str(name):
+        of_another = self._splits > 1 and is_split(root.name) and root.name != split
+        for file in [] if of_another else [root / split / str(name), root / str(name)]:
             # An id is data, and must not bring in a file from elsewhere.
             if (
                 name is None
@@ -75,23 +77,26 @@ class Samples:
 
     def _text(self, split: str, row: int, name: Any) -> dict[str, str]:
         texts, by_id = self._table(split)
-        if name is not None and by_id:
+        if name is not None:
             text = by_id.get(str(name))
-        elif self._splits > 1 and "{split}" not in str(self._texts):
+        elif self._splits > 1 and "{split}" not in str(self._texts) and len(by_id) == len(texts):
             raise InputError(
                 "each split numbers its own rows: give a table for each, as in "
                 "--texts '{split}.csv'"
             )
         else:
-            text = texts[row] if row < len(texts) else None
+            text = texts[row] if row < len(texts) and by_id else None
         return (
             {} if text is None else {"text": text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)}
         )
 
     def _read_table(self, split: str) -> tuple[list[str], Mapping[str, str]]:
+        """All its texts, and by id those that may be of this split."""
         from pmg_dask.importing.texts import read_texts
 
         table = read_texts(str(self._texts).replace("{split}", split))
-        ids = [] if table.ids is None else list(map(str, table.ids))
-        by_id = dict(zip(ids, table.texts, strict=False))
-        return table.texts, by_id if len(by_id) == len(ids) else {}
+        rows = [i for i, own in enumerate(table.splits) if not split or own in ("", split)]
+        by_id = {table.ids[i]: table.texts[i] for i in rows}
+        if len(by_id) < len(rows):
+            raise InputError(f"ids repeat in {self._texts}, so they do not say which row is meant")
+        return table.texts, by_id

@@ -238,11 +238,12 @@ def test_the_cifar100_study(request, data, tmp_path, cluster):
 def test_the_demo(tmp_path, request):
     done = process("demo", "--out", tmp_path)
     assert "180 cells: 180 done" in done.stderr
+    assert "likeliest to fail" in done.stdout
     assert pmg.open_results(tmp_path / "results").accuracy.mean() > 0.85
     page = request.getfixturevalue("page")
     page.goto((tmp_path / "report.html").as_uri())
-    page.wait_for_selector("body.ready")
-    assert page.locator("#scatters figure").first.locator(".mark-symbol path").count() == 10
+    page.wait_for_selector("body.drawn")
+    assert page.locator("#scatters figure").first.locator(".classes_marks path").count() == 10
 
 
 def test_layers_follow_their_depth_or_else_their_names(tmp_path, client):

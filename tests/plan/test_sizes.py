@@ -116,7 +116,7 @@ def test_a_long_tail(tmp_path, client):
     accuracy = 0.2 + 0.12 * np.log(sizes) + rng.normal(0, 0.03, 100)
     pmg.add_run(tmp_path / "s", **run, accuracy=accuracy.clip(0, 1))
     out, address = tmp_path / "r", client.scheduler.address
-    done = command("run", tmp_path / "s", "--out", out, "--cluster", address)
+    done = command("run", tmp_path / "s", "--out", out, "--cluster", address, "--full")
     assert "strongest correlation is that of a plain baseline" in done.out
     assert "from 58 of 100 classes" in " ".join(done.out.split())
 

@@ -16,6 +16,7 @@ import pmg_dask as pmg
 from pmg_dask.analysis.tables import correlations_table
 from tests.analysis.test_correlation import results
 from tests.helpers import assert_same, command, import_study, refused, small_run
+from tests.report.browsing import column, visit
 
 NAMES = ["<b>x</b>", "</script>", "=1+1", "50%_a", "../up", "[1] $x$ \\ & {#}"]
 MODEL = '"><img src=x onerror=alert(1)>'
@@ -32,18 +33,6 @@ def awkward(tmp_path_factory, client):
     return folder / "r"
 
 
-def visit(page, file):
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(file.as_uri())
-    page.wait_for_selector("body.ready", timeout=120_000)
-    assert requests == [file.as_uri()]
-
-
-def column(page, number=1):
-    return page.locator(f"#classes tbody td:nth-child({number})").all_inner_texts()
-
-
 def test_the_cifar100_report(data, tmp_path, client, page):
     pmg.sweep(import_study(data, tmp_path / "s"), tmp_path / "r", client, progress=False)
     assert command("report", tmp_path / "r", "-o", tmp_path / "r.html").code == 0
@@ -51,14 +40,15 @@ def test_the_cifar100_report(data, tmp_path, client, page):
     assert page.inner_text("#findings p").startswith(
         "The paper's claim on dimension: explained by simpler measures in all 3 models. "
         "Classes with a higher intrinsic dimension are recognised less well in all 3 models "
-        "(tle: r = -0.75 to -0.60; geometry on test, accuracy on test)."
+        "(tle: r = -0.75, -0.61 and -0.60; geometry on test, accuracy on test)."
     )
     rows = correlations_table(pmg.open_results(tmp_path / "r"))
     shown = rows["pearson_r"][rows["n_classes"] >= 50].count()
     assert shown < rows["pearson_r"].count()
     assert page.locator("#correlations .mark-rect path").count() == shown
 
-    page.select_option("#group", "vit")
+    page.select_option("#model", "vit")
+    page.wait_for_selector("body.drawn")
     vit = pmg.open_results(tmp_path / "r")[["tle"]].sel(model="vit").mean("seed").squeeze().tle
     highest = vit.idxmax("label").item()
     page.click("#classes th:has-text('tle') button")
@@ -83,7 +73,9 @@ def test_names_stay_text_in_the_page(awkward, tmp_path, page):
     pmg.write_report(awkward, tmp_path / "r.html", controls="variance")
     visit(page, tmp_path / "r.html")
     assert sorted(column(page)) == sorted(NAMES)
-    assert f"{MODEL}, layer block10, epoch 10" == page.input_value("#group")
+    page.select_option("#model", MODEL)
+    page.wait_for_selector("body.drawn")
+    assert [page.input_value(f"#{axis}") for axis in ("layer", "epoch")] == ["block10", "10"]
     page.locator("#scatters path[aria-label*='<b>x</b>']").first.hover(force=True)
     page.wait_for_selector("#vg-tooltip-element:has-text('<b>x</b>')")
     page.fill("#search", "</s")
@@ -108,7 +100,7 @@ def test_a_thousand_classes_ten_seeds_and_seven_models(tmp_path, page):
     )
     assert (tmp_path / "r.html").stat().st_size < 5e6
     visit(page, tmp_path / "r.html")
-    page.select_option("#group", index=6)
+    page.select_option("#model", index=6)
     page.click("#classes th:has-text('class') button")
     assert column(page) == list(map(str, range(1000)))
 
@@ -175,4 +167,4 @@ def test_a_report_of_one_model_and_one_measure(tmp_path, page):
     pmg.write_report(found, tmp_path / "r.html")
     visit(page, tmp_path / "r.html")
     assert len(column(page)) == 8
-    assert page.locator("#scatters figure").first.locator(".mark-symbol path").count() == 7
+    assert page.locator("#scatters figure").first.locator(".classes_marks path").count() == 7

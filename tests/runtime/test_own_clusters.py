@@ -55,7 +55,9 @@ def test_each_pool_gets_its_own_tasks(request, bare, long_store, undisturbed, tm
     spans = {}
     for task in stream.data:
         (span,) = [each for each in task["startstops"] if each["action"] == "compute"]
-        spans.setdefault((task["key"].partition("-")[0], task["worker"]), []).append(span)
+        spans.setdefault(
+            (task["key"].removeprefix("cpu-").partition("-")[0], task["worker"]), []
+        ).append(span)
     worked = {place for place in spans if place[0] not in ("inspect", "screening")}
     assert worked == {("neighbours", gpu), ("read", gpu), ("geometry", gpu), ("ripser", cpu)}
     first_ripser = min(span["start"] for span in spans["ripser", cpu])
@@ -164,20 +166,3 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(store, tmp_path):
     assert "Memory: about" in result.out
     assert "Time: roughly" in result.out
     assert not (tmp_path / "r").exists()
-
-
-def test_the_dashboard_page(client, tmp_path, page, capsys):
-    for seed in 0, 1:
-        pmg.add_run(tmp_path / "s", **small_run(seed), model="<b>x</b>", seed=seed)
-    found = pmg.sweep(tmp_path / "s", tmp_path / "r", client)
-    printed = capsys.readouterr().err
-    link = client.dashboard_link.replace("status", "sweep")
-    assert link in printed
-    assert "ssh -N -L" in printed
-    page.goto(link)
-    assert page.inner_text("h1") == "12 of 12 cells finished"
-    assert "cells a second" in page.inner_text("body")
-    rows = [row.split() for row in page.locator("#cells tr").all_inner_texts()]
-    assert rows[2] == ["<b>x</b>", "1", "6", "0", "0", "0"]
-    r = pmg.correlate(found).pearson_r.sel(measure="tle").item()
-    assert f"tle\t{r:+.2f} (6)" in page.inner_text("#correlations")

@@ -260,7 +260,9 @@ offerTables({
   },
 });
 byId("search").oninput = showClasses;
-byId("search").onkeydown = ({ key }) => key === "Enter" && setTimeout(() => byId("classes").tBodies[0].rows[0]?.click());
+byId("search").onkeyup = ({ key }) => {
+  if (key === "Enter") byId("classes").tBodies[0].rows[0]?.click();
+};
 byId("every-measure").onchange = showClassHeadings;
 byId("classes").tBodies[0].onkeydown = moveInClasses;
 byId("toast-go").onclick = () => goToClass();
