@@ -9,10 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pmg_dask.measures.builtin import DEFAULTS
+
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("PMG_DATA", ROOT.parent / "shared" / "data"))
 ONE_CORE = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 PMG = [sys.executable, "-m", "pmg_dask"]
+PER_CLASS = [name for name in DEFAULTS if name not in ("purity", "margin", "loss")]
+"""The defaults that search no whole run, and that the peers' stack has too."""
+ONLY_PER_CLASS = ["--measures", ",".join(PER_CLASS)]
 
 
 def synthetic(n, p, seed=0):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import PMG, many_classes, process, show
+from benchmarks.common import ONLY_PER_CLASS, PMG, many_classes, process, show
 
 
 def study(folder, models, seeds, count, n, p):
@@ -18,6 +18,15 @@ def study(folder, models, seeds, count, n, p):
     files, store, out = sorted(folder.iterdir()), folder / "s", folder / "r"
     commands = {
         "import": ["import", *files, "--pattern", "{model}_{seed}.npz", "--store", store],
+        "run, no purity": [
+            "run",
+            store,
+            "--out",
+            folder / "p",
+            "--cluster",
+            "local",
+            *ONLY_PER_CLASS,
+        ],
         "run": ["run", store, "--out", out, "--cluster", "local"],
         "run again": ["run", store, "--out", out],
         "export": ["export", out, "-o", folder / "m.csv"],
@@ -47,5 +56,5 @@ def interfaces(quick):
         show("Seconds in a new process", [{"call": k, "seconds": v} for k, v in times.items()])
         sizes = [(3, 3, 100, 100, 512)]
         if not quick:
-            sizes += [(3, 3, 1000, 100, 512), (7, 10, 100, 40, 16), (7, 10, 1000, 40, 16)]
+            sizes += [(1, 1, 1000, 100, 512), (7, 10, 100, 40, 16), (7, 10, 1000, 40, 16)]
         show("Seconds for each command", [study(folder / f"s{i}", *s) for i, s in enumerate(sizes)])

@@ -12,7 +12,17 @@ from distributed import get_task_stream
 
 import pmg_dask as pmg
 from benchmarks import peers
-from benchmarks.common import PMG, classes, fill_store, many_classes, process, show, timed
+from benchmarks.common import (
+    ONLY_PER_CLASS,
+    PER_CLASS,
+    PMG,
+    classes,
+    fill_store,
+    many_classes,
+    process,
+    show,
+    timed,
+)
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters import local
 from pmg_dask.runtime.settings import ClusterSettings
@@ -30,7 +40,9 @@ def warm_cluster(folder, kind, workers, store):
 
 def sweep_seconds(folder, store, client):
     out = tempfile.mkdtemp(dir=folder)
-    seconds, found = timed(lambda: pmg.sweep(store, out, client, progress=False), patience=0)
+    seconds, found = timed(
+        lambda: pmg.sweep(store, out, client, measures=PER_CLASS, progress=False), patience=0
+    )
     assert (found.status == "done").all()
     return seconds, found
 
@@ -65,7 +77,7 @@ def overhead(quick):
                 fill_store(folder / f"s{count}", 7, 10, count, 40, 16),
                 folder / f"r{count}",
             )
-            words = [*PMG, "run", store, "--out", out, "--cluster", "local"]
+            words = [*PMG, "run", store, "--out", out, "--cluster", "local", *ONLY_PER_CLASS]
             (seconds, peak, _), cells = process(words), 70 * count
             rows.append({"cells": cells, "ms a cell": 1e3 * seconds / cells, "driver MB": peak})
             rows[-1] |= {
@@ -108,6 +120,8 @@ def gpu(quick):
             {"work": "1,000 classes", "seconds": ours, "peer": theirs, "ratio": theirs / ours}
         )
         rows.append({"work": "7,000 classes", "seconds": study})
-        command = process([*PMG, "run", large, "--out", folder / "r", "--cluster", "cuda"])[0]
+        command = process(
+            [*PMG, "run", large, "--out", folder / "r", "--cluster", "cuda", *ONLY_PER_CLASS]
+        )[0]
         rows.append({"work": "7,000 classes by `pmg run`, from start to end", "seconds": command})
     show(f"{found.attrs['devices']} and {CPU_COUNT} cores; classes of 500 × 512", rows)
