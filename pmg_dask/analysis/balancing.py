@@ -28,6 +28,7 @@ LEAST_GAIN = 0.003
 # their weakest classes stop gaining at about the same strength.
 _COST_TEMPERATURE, _PEAK_TEMPERATURE = 0.4, 0.75
 _HELD_OUT_TEMPERATURE = 0.1  # only smooths the counts
+_FEW_LABELS = 5  # of a class, at which they count as much as its risk
 _OVERRUN = 1.3  # times the budget, which the cost should not pass even by chance
 
 
@@ -121,33 +122,52 @@ def balance(
         return [training.scale * _direction(each) for each in weaknesses]
 
     if fitted:
-        (direction,) = directions(_error_rates(fitted, slice(None), risk))
-        halves = [_error_rates(fitted, slice(start, None, 2), risk) for start in (1, 0)]
+        (direction,) = directions(_weakness(fitted, slice(None), risk))
+        halves = [_weakness(fitted, slice(start, None, 2), risk) for start in (1, 0)]
         model, judge = _Judge(training, [direction]), _Judge(fitted, directions(*halves))
     else:
         (direction,) = directions(risk)
         model = _Judge(training, directions(odd, even))
         judge = _Judge(held_out, [direction]) if held_out else model
 
-    expected = model.trial(_COST_TEMPERATURE)
-    costs, errors = expected.cost, expected.cost_error
-    peak = model.trial(_PEAK_TEMPERATURE).gain.argmax()
-    if expected.gain.max() < LEAST_GAIN:
-        peak = np.intp(0)
-    if fitted:  # its rows overrule the training rows as far as they are sure
-        seen = judge.trial(_HELD_OUT_TEMPERATURE)
-        costs = np.clip(costs, seen.cost - seen.cost_error, seen.cost + seen.cost_error)
-        errors = np.minimum(errors, seen.cost_error)
-        if (seen.gain - 2 * seen.gain_error).max() >= LEAST_GAIN:
-            peak = seen.gain.argmax()
-        elif (harm := seen.gain + 2 * seen.gain_error < 0).any():
-            peak = min(peak, seen.gain[: harm.argmax()].argmax())
-
-    cautious = np.maximum(costs, (costs + 2 * errors) / _OVERRUN)
-    strength = min(_affordable(cautious, budget / 100), float(STRENGTHS[peak]))
-    curve = _curve(judge, strength, costs)
+    outlook = _expected(model)
+    if fitted:
+        outlook = _overruled(outlook, judge)
+    cautious = np.maximum(outlook.costs, (outlook.costs + 2 * outlook.errors) / _OVERRUN)
+    strength = min(_affordable(cautious, budget / 100), float(STRENGTHS[outlook.peak]))
+    curve = _curve(judge, strength, outlook.costs)
     offsets = strength * direction + 0.0  # which turns −0 into 0
     return Balance(training.outputs, offsets, strength, curve, bool(fitted), bool(held_out))
+
+
+class _Outlook(NamedTuple):
+    """What new rows would lose at each strength, and where their worst tenth would stop gaining."""
+
+    costs: np.ndarray
+    errors: np.ndarray
+    peak: int
+
+
+def _expected(training: _Judge) -> _Outlook:
+    trial = training.trial(_COST_TEMPERATURE)
+    are_choices = not np.ptp(np.abs(training.head.margin))  # one-hot predictions, and no scores
+    if trial.gain.max() < LEAST_GAIN or are_choices:
+        return _Outlook(trial.cost, trial.cost_error, 0)
+    peak = int(training.trial(_PEAK_TEMPERATURE).gain.argmax())
+    return _Outlook(trial.cost, trial.cost_error, peak)
+
+
+def _overruled(expected: _Outlook, held_out: _Judge) -> _Outlook:
+    """Held-out rows correct the outlook as far as they are sure. A few may well show no change."""
+    seen, rows = held_out.trial(_HELD_OUT_TEMPERATURE), len(held_out.head.own)
+    errors = np.hypot(seen.cost_error, 2 / rows)
+    doubt, peak = 2 * np.hypot(seen.gain_error, 10 / rows), expected.peak
+    if (seen.gain - doubt).max() >= LEAST_GAIN:
+        peak = int(seen.gain.argmax())
+    elif (harm := seen.gain + doubt < 0).any():
+        peak = min(peak, int(seen.gain[: harm.argmax()].argmax()))
+    costs = np.clip(expected.costs, seen.cost - errors, seen.cost + errors)
+    return _Outlook(costs, np.minimum(expected.errors, errors), peak)
 
 
 def _direction(weakness: np.ndarray) -> np.ndarray:
@@ -159,16 +179,23 @@ def _direction(weakness: np.ndarray) -> np.ndarray:
     known = np.isfinite(weakness)
     direction = np.zeros(len(weakness))
     if known.sum() > 1 and weakness[known].std() > 0:
-        scores = (weakness[known] - weakness[known].mean()) / weakness[known].std()
+        scores = _scores(weakness[known])
         chances = np.array([math.erf((z - 0.5) / math.sqrt(2)) for z in scores])
         direction[known] = (chances - chances.mean()) / chances.std()
     return direction
 
 
-def _error_rates(held_out: Head, rows: slice, risk: np.ndarray) -> np.ndarray:
+def _weakness(held_out: Head, rows: slice, risk: np.ndarray) -> np.ndarray:
+    """The estimated error rates, or with only a few labels a class, still mostly the risks."""
     own, right = held_out.own[rows], held_out.margin[rows] > 0
     counts = np.bincount(own, right, len(risk)), np.bincount(own, minlength=len(risk))
-    return np.where(np.isnan(risk), np.nan, 1 - estimate(*counts, risk).mean)
+    errors = np.where(np.isnan(risk), np.nan, 1 - estimate(*counts, risk).mean)
+    trust = len(own) / (len(own) + _FEW_LABELS * len(risk))
+    return trust * _scores(errors) + (1 - trust) * _scores(risk)
+
+
+def _scores(values: np.ndarray) -> np.ndarray:
+    return (values - np.nanmean(values)) / (np.nanstd(values) or 1)
 
 
 def _worst_tenth(recalls: np.ndarray) -> float:

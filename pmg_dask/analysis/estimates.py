@@ -14,7 +14,8 @@ import numpy as np
 # The scatter about the curve, as a share of the most that an accuracy can vary. A few labels
 # cannot tell a small scatter from none, and no forecast is perfect, so it has a floor.
 _SCATTERS = np.geomspace(0.09, 0.8, 24)
-_PRIOR_PRECISION = np.diag([1 / 3**2, 1 / 1.5**2])  # of the curve's level and slope
+# Of the curve's level and slope. Until the labels say otherwise, more risk means less accuracy.
+_PRIOR_MEAN, _PRIOR_PRECISION = np.array([0, -0.5]), np.diag([1 / 3**2, 1])
 
 
 class Estimates(NamedTuple):
@@ -72,7 +73,9 @@ def _fit(
     for _ in range(50):
         curve = np.clip(1 / (1 + np.exp(-design @ coefficients)), 1e-6, 1 - 1e-6)
         precision = design.T * (worth * curve * (1 - curve)) @ design + _PRIOR_PRECISION
-        gradient = design.T @ (worth * (share - curve)) - _PRIOR_PRECISION @ coefficients
+        gradient = design.T @ (worth * (share - curve)) - _PRIOR_PRECISION @ (
+            coefficients - _PRIOR_MEAN
+        )
         step = np.linalg.solve(precision, gradient)
         coefficients += step / max(1, np.abs(step).max())
         if np.abs(step).max() < 1e-8:

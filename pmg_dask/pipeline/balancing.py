@@ -57,8 +57,9 @@ def balance(
     Returns
     -------
     ndarray of shape (classes,)
-        To be added to the logits. They are all zero if nothing is to be gained. With `details`,
-        a result with these ``offsets``, class ``weights`` for the next training, and the ``curve``.
+        To be added to the logits, or to the logarithms of probabilities. They are all zero if
+        nothing is to be gained. With `details`, a result with these ``offsets``, class ``weights``
+        for the next training, and the ``curve``.
 
     Examples
     --------

@@ -206,7 +206,7 @@ def _lines(table: pd.DataFrame, x: Spec, line: str, y: Spec, band_of: str) -> Sp
     hover = tips([line, "measure", x["field"]], [y["field"]])
     encoding = {"x": x, "y": y, "color": colour}
     if "step" in table:
-        encoding |= {"detail": field("stretch", "nominal")}
+        encoding |= {"detail": {"field": "stretch", "type": "nominal"}}
     layers: list[Spec] = [
         {"mark": {"type": "line", "point": True}, "encoding": encoding | {"tooltip": hover}}
     ]

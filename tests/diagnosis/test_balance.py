@@ -33,6 +33,15 @@ def test_the_weakest_gain_within_the_budget(budget, labelled):
     assert gain > 2
 
 
+@pytest.mark.parametrize("labelled", [1, 5, 40])
+def test_a_handful_of_held_out_rows_does_no_harm(labelled):
+    for seed in range(3):
+        held_out = [each[:labelled] for each in hard(5, seed + 5)[1:]]
+        cost, gain = trade(hard(2000, 2), pmg.balance(*hard(200), 0.5, held_out=held_out))
+        assert cost <= 0.65
+        assert gain > 1
+
+
 def test_held_out_labels_show_a_weakness_that_training_data_hide():
     def shifted(rows, seed):
         x, labels, logits = hard(rows, seed)
@@ -47,6 +56,8 @@ def test_with_nothing_to_gain_the_offsets_are_zero(tmp_path):
     easy = classifier(50, gap=9, spread=0.2)
     easy[2][:] = 8 * np.eye(20)[easy[1]] + 0.3 * np.random.default_rng(0).normal(size=(1000, 20))
     assert not pmg.balance(*easy).any()
+    x, labels, logits = hard(50)
+    assert not pmg.balance(x, labels, np.eye(20)[logits.argmax(axis=1)]).any()
     pmg.add_run(tmp_path / "s", *easy, split="train")
     assert "nothing to gain" in " ".join(command("balance", tmp_path / "s").err.split())
 

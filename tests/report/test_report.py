@@ -158,6 +158,7 @@ def test_figures_as_files(awkward, tmp_path, format, start):
 def test_figures_in_python(awkward):
     charts = pmg.figures(pmg.open_results(awkward).sel(layer="block9", epoch=5))
     assert "mean_by_layer" not in charts
+    assert "mean_by_layer" in pmg.figures(pmg.open_results(awkward).assign_attrs(measures="tle"))
     assert charts["scatter_tle"].to_dict()["spec"]["encoding"]["x"]["field"] == "tle"
 
 
