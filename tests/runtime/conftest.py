@@ -10,8 +10,8 @@ from tests.helpers import process, small_run
 def long_store(tmp_path_factory):
     """Enough work, a few seconds of it, for something to go wrong midway."""
     path = tmp_path_factory.mktemp("long") / "store.zarr"
-    for seed in range(4):
-        pmg.add_run(path, **small_run(seed, sizes=(400,) * 100, p=24), seed=seed)
+    for seed in range(16):
+        pmg.add_run(path, **small_run(seed, sizes=(400,) * 25, p=24), seed=seed)
     return path
 
 
