@@ -59,7 +59,9 @@ def compare(
 
 @command
 def balance(
-    store: Annotated[str, Argument(metavar="STORE", help="The --store of `pmg import`.")],
+    store: Annotated[
+        str, Argument(metavar="STORE", help="The --store of `pmg import`, or --out of `pmg run`.")
+    ],
     budget: Annotated[
         float, Option(help="The most to give up of the classes' mean accuracy, in points.")
     ] = 1.0,
@@ -90,8 +92,12 @@ def balance(
     from pmg_dask.results.folder import ResultsFolder
     from pmg_dask.store.embeddings import Store
 
-    runs = selected_runs(Store(store), Selection.parse({"model": models, "seed": seeds}))
     swept = ResultsFolder(results).tally("purity") if results else None
+    only = None
+    if own_store := ResultsFolder(store).store():
+        swept = ResultsFolder(store).tally("purity")
+        store, only = own_store, [run.axes for run in swept.runs]
+    runs = selected_runs(Store(store), Selection.parse({"model": models, "seed": seeds}), only)
     offsets, curves = [], []
     for axes, result in balance_store(Store(store), runs, budget, not training_only, swept):
         say(diagnosis.balance(describe(axes), result, budget) + "\n")

@@ -8,6 +8,7 @@ import shlex
 import pandas as pd
 import xarray as xr
 
+from pmg_dask._base.axes import is_training
 from pmg_dask.analysis.diagnosis import Diagnosis, diagnoses
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.report.findings import in_brief
@@ -27,6 +28,8 @@ def summary(dataset: xr.Dataset, results: str) -> str:
     blocks = [_weakest(found), "\n".join(map(paragraph, in_brief(view))), _correlations(view)]
     where = shlex.quote(results)
     commands = {f"pmg classes {where}": "why each class is weak"} if found else {}
+    if any(is_training(x.source.axes.get("split", "")) and x.has_logits for x in found):
+        commands[f"pmg balance {where}"] = "offsets that raise them"
     commands[f"pmg report {where}"] = "the figures, and every statistic"
     _, *lines = columns({"": commands, " ": [f"# {what}" for what in commands.values()]})
     blocks.append("\n".join(["Next", *(f"  {line}" for line in lines)]))

@@ -26,12 +26,15 @@ def test_from_files_to_one_screen(tmp_path, client):
     done = command("run", *files, *options)
     lines = (done.err[done.err.index("60 cells: 60 done") :] + done.out).splitlines()
     assert len(lines) < 40
-    assert max(map(len, done.out.splitlines()[:-2])) <= 100
+    assert max(map(len, done.out.splitlines()[:-3])) <= 100
     assert "  a: 0 (vs 1), 1 (vs 0)" in done.out or "  a: 1 (vs 0), 0 (vs 1)" in done.out
     r = pmg.correlate(pmg.open_results(options[1])).pearson_r.sel(split="train", measure="purity")
     (row,) = [line for line in lines if line.startswith("  purity")]
     assert row.replace("*", "").split()[1:] == [f"{each:+.2f}" for each in r.values]
     assert f"pmg classes '{options[1]}'" in done.out
+
+    offsets = command("balance", options[1], "--models", "c").out.splitlines()
+    assert [line.split(",")[0] for line in offsets] == ["model"] + ["c"] * 10
 
     again = command("run", *files, *options, "--full")
     assert "already done" in again.err
