@@ -122,9 +122,9 @@ def balance_curve() -> Spec:
                 "transform": marked,
                 "mark": {
                     "type": "text",
-                    "align": "right",
-                    "dx": -7,
-                    "dy": {"expr": "datum.chosen ? -9 : 12"},
+                    "align": {"expr": "datum.chosen ? 'left' : 'right'"},
+                    "dx": {"expr": "datum.chosen ? 8 : -7"},
+                    "dy": {"expr": "datum.chosen ? -6 : 12"},
                 },
                 "encoding": {"text": {"field": "name"}},
             },

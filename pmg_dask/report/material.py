@@ -40,13 +40,16 @@ class Material:
         self.folder = None if isinstance(results, xr.Dataset) else ResultsFolder(results)
         dataset: Any = self.folder.dataset() if self.folder else results
         self.view = ResultsView(dataset, controls)
-        self.settings = json.loads(self.view.dataset.attrs["settings"])
         if store and not self.folder:
             raise InputError("a store goes with a folder of results, and not with a Dataset")
         if store:
             Store(store).runs()  # one that the user names must be there
         location = store or (self.folder and self.folder.store())
         self._store = Store(location) if location else None
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return json.loads(self.view.dataset.attrs["settings"])
 
     @cached_property
     def diagnoses(self) -> dict[str, Diagnosis]:

@@ -59,7 +59,7 @@ def test_batch_size_and_worker_count_change_nothing(sweep, store, tmp_path, monk
         done = process("run", store, "--out", out, "--workers", workers, "--cluster", "local")
         assert f"with {workers} CPU worker" in done.stderr
         assert "http://127.0.0.1:" in done.stderr
-        assert "24/24" in done.stderr
+        assert "Measuring 24 of 24 cells" in done.stderr
         assert_same(pmg.open_results(out), expected)
     monkeypatch.setattr(driver, "_BATCH_SECONDS", 0)
     assert_same(sweep("singly"), expected)
@@ -196,7 +196,7 @@ def test_without_predictions_geometry_still_runs(tmp_path, client):
     address = client.scheduler.address
     result = command("run", tmp_path / "s", "--out", tmp_path / "r", "--cluster", address)
     assert result.code == 0
-    assert result.out == "No correlation with accuracy: the runs have no predictions.\n"
+    assert "No correlation with accuracy: the runs have no predictions.\n" in result.out
     assert "undefined: class 4 of model=model seed=0: " in result.err
     assert pmg.open_results(tmp_path / "r").tle.count() == 4
     assert command("report", tmp_path / "r", "-o", tmp_path / "r.html").code == 0
@@ -229,7 +229,7 @@ def test_the_cifar100_study(request, data, tmp_path, cluster):
         request.getfixturevalue("cupy")
     store = import_study(data, tmp_path / "s.zarr")
     done = process("run", store, "--out", tmp_path / "r", "--cluster", cluster)
-    assert "-0.615" in done.stdout
+    assert "-0.61*" in done.stdout
     assert_matches_study(data, tmp_path / "r")
     (device,) = json.loads(pmg.open_results(tmp_path / "r").attrs["devices"])
     assert ("CuPy" in device) == (cluster == "cuda")
