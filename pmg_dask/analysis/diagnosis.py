@@ -57,7 +57,7 @@ class Diagnosis:
     def axes(self) -> dict[str, Any]:
         return {axis: value for axis, value in self.source.axes.items() if axis != "split"}
 
-    @property
+    @cached_property
     def has_logits(self) -> bool:
         texts = cells_of(self.dataset, self.source, "rivals").ravel()
         return any(len(entry) > 1 for text in texts for entry in parsed(text, {}).values())
@@ -110,8 +110,8 @@ class Diagnosis:
         columns |= {"purity": self.mean("purity"), "n_samples": self.mean("n_samples")}
         columns |= {"n_held_out": total.astype(int), "clusters": self.mean("clusters")}
         for name, kinds in _COUNTED_KINDS.items():
-            columns[name] = [len(rows) for rows in self.rows(kinds)]
-        columns["leaks"] = [len(rows) for rows in self.rows(["leak"], self.others)]
+            columns[name] = [sum(x["kind"] in kinds for x in rows) for rows in self.own_rows]
+        columns["leaks"] = [sum(x["kind"] == "leak" for x in rows) for rows in self.other_rows]
 
         present = (self.source.sizes > 0).any(axis=0) | np.isfinite(accuracy)
         table = pd.DataFrame(columns)[present]
@@ -125,21 +125,25 @@ class Diagnosis:
         table = table.sort_values("risk", ascending=False, kind="stable", na_position="first")
         return table[[*first, *table.columns.drop(first)]]
 
-    def rows(
-        self, kinds: Sequence[str], among: Sequence[Group] | None = None
-    ) -> list[list[dict[str, Any]]]:
-        """For each class, its rows of these kinds that at least half the seeds name."""
+    @cached_property
+    def own_rows(self) -> list[list[dict[str, Any]]]:
+        """For each class, its rows to look at in the source."""
+        return self._rows([self.source])
+
+    @cached_property
+    def other_rows(self) -> list[list[dict[str, Any]]]:
+        """The same in the other splits."""
+        return self._rows(self.others)
+
+    def _rows(self, among: Sequence[Group]) -> list[list[dict[str, Any]]]:
+        """For each class, the rows that at least half the seeds name."""
         by_class: list[list[dict[str, Any]]] = [[] for _ in range(self.source.sizes.shape[1])]
-        for group in [self.source] if among is None else among:
+        for group in among:
             seeds = (group.sizes > 0).sum(axis=0)
             for c, texts in enumerate(cells_of(self.dataset, group, "rows_to_check").T):
                 votes, entries = Counter[object](), dict[object, Any]()
                 for text in texts:
-                    named = {
-                        (x["kind"], x.get("id", x["row"])): x
-                        for x in parsed(text, [])
-                        if x["kind"] in kinds
-                    }
+                    named = {(x["kind"], x.get("id", x["row"])): x for x in parsed(text, [])}
                     votes.update(named.keys())
                     entries |= named
                 split = {"split": group.axes.get("split", "")}
@@ -187,14 +191,16 @@ class Diagnosis:
 
     def _evidence(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with what else the reasons rest on."""
-        group, wrong = self.source, self.rows(["wrong label"])
+        group = self.source
         columns: dict[str, Any] = {
             name: mean_over_seeds(group.values[name], group.counted(name))
             for name in ("variance", "tle")
             if name in group.values
         }
         columns["n_asked"] = self.mean("n_asked")
-        columns["seem_to_be"] = [[x["other_label"] for x in rows] for rows in wrong]
+        columns["seem_to_be"] = [
+            [x["other_label"] for x in rows if x["kind"] == "wrong label"] for rows in self.own_rows
+        ]
         columns["note"] = [
             next((why for text in texts if (why := _why_no_purity(text))), "")
             for texts in cells_of(self.dataset, group, "reason").T
@@ -231,6 +237,12 @@ def diagnoses(dataset: xr.Dataset) -> list[Diagnosis]:
             others = [each for each in splits if each is not source]
             found.append(Diagnosis(dataset, source, held_out, others))
     return found
+
+
+def forecasts(dataset: xr.Dataset) -> list[Diagnosis]:
+    """The diagnoses that rank any class. Results without purity have none."""
+    found = diagnoses(dataset) if "risk" in dataset else []
+    return [each for each in found if each.table["risk"].notna().any()]
 
 
 def _of_each_split(source: Group, model: Sequence[Group]) -> list[Group]:

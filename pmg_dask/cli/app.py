@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,6 +18,15 @@ _COMMANDS: dict[str, Callable[..., None]] = {}
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def write(file: Path | None, data: bytes) -> None:
+    """To a file, whose folder is made if need be, or with none, to standard output."""
+    if file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+    else:
+        sys.stdout.buffer.write(data)
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

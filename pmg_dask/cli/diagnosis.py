@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pmg_dask.cli.app import command, say
+from pmg_dask.cli.app import command, say, write
 from pmg_dask.cli.options import SELECTING, option, setting
 from pmg_dask.cli.sweep import Results, open_noting_gaps
 
@@ -54,7 +54,7 @@ def compare(
     found = comparisons(open_noting_gaps(results), a, b)
     print("\n\n".join(map(diagnosis.comparison, found)))
     if output:
-        _write(output, tables.to_csv(pd.concat(each.table() for each in found)))
+        write(output, tables.to_csv(pd.concat(each.table() for each in found)))
 
 
 @command
@@ -80,8 +80,6 @@ def balance(
     seeds: Annotated[str | None, setting(SELECTING, "seed")] = None,
 ) -> None:
     """Find offsets for the logits that raise the weakest classes, and weights for training."""
-    import sys
-
     import pandas as pd
 
     from pmg_dask._base.axes import describe
@@ -106,19 +104,10 @@ def balance(
             pd.DataFrame(axes | columns | {"offset": result.offsets, "weight": result.weights})
         )
         curves.append(pd.DataFrame(axes | dict(result.curve.items())))
-    data = tables.to_csv(pd.concat(offsets))
-    if output:
-        _write(output, data)
-    else:
-        sys.stdout.buffer.write(data)
+    write(output, tables.to_csv(pd.concat(offsets)))
     if curve:
-        _write(curve, tables.to_csv(pd.concat(curves)))
+        write(curve, tables.to_csv(pd.concat(curves)))
     table = f"pd.read_csv({str(output or 'offsets.csv')!r})"
     if len(offsets) > 1:
         say("The table has each network's offsets: keep one with --models and --seeds. Then:")
     say(f"To apply them: logits + logits.new_tensor({table}.offset.to_list())")
-
-
-def _write(file: Path, data: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(data)

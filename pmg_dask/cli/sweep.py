@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from pmg_dask.cli.app import command, say
+from pmg_dask.cli.app import command, say, write
 from pmg_dask.cli.options import (
     MEASURING,
     Cells,
@@ -215,11 +215,7 @@ def export(
         )
     else:
         data = tables.to_netcdf(tables.as_dataset(frames[table](dataset)))
-    if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(data)
-    else:
-        sys.stdout.buffer.write(data)
+    write(output, data)
 
 
 @command

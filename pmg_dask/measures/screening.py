@@ -30,6 +30,11 @@ def rows_of_kind(outcome: Outcome, kind: str) -> np.ndarray:
     return np.frombuffer(outcome.data.get(kind, b""), "<u4")
 
 
+def rows_left_out(outcome: Outcome) -> bytes:
+    """The positions of the odd rows of every kind, as "<u4"."""
+    return b"".join(outcome.data.get(kind, b"") for kind in KINDS)
+
+
 SCREENING = PerCloud(
     name="screening",
     version=1,

@@ -15,7 +15,7 @@ from pmg_dask.measures.auto_k import choose_k, representatives
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.sampling import count_draws
-from pmg_dask.measures.screening import KINDS, SCREENING
+from pmg_dask.measures.screening import KINDS, SCREENING, rows_left_out
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import ClassStep, WholeRun
 from pmg_dask.plan.jobs import Job, Screened
@@ -171,7 +171,7 @@ class Plan:
 
     def _left_out(self, digest: str) -> bytes:
         outcome = self.screened.get(digest) if self.screened else None
-        return b"".join(outcome.data.get(kind, b"") for kind in KINDS) if outcome else b""
+        return rows_left_out(outcome) if outcome else b""
 
     def _usable(self, n: int, digest: str) -> int:
         outcome = self.screened.get(digest) if self.screened else None

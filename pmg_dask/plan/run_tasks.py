@@ -14,7 +14,7 @@ from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.run_view import Found, RunView
 from pmg_dask.measures.sampling import samples, unit_rows
-from pmg_dask.measures.screening import KINDS
+from pmg_dask.measures.screening import KINDS, rows_left_out
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import CloudInfo, Sees
 from pmg_dask.plan import jobs
@@ -150,8 +150,7 @@ def _view(source: Source, subject: Screened, classes: Sequence[int], settings: S
     run = subject.run
 
     def cloud(c: int) -> np.ndarray:
-        left_out = b"".join(subject.outcomes[c].data.get(kind, b"") for kind in KINDS)
-        info = CloudInfo(run.sizes[c], left_out=left_out)
+        info = CloudInfo(run.sizes[c], left_out=rows_left_out(subject.outcomes[c]))
         return to_host(samples(source.clouds(run, [c])[0], info, Sees.DRAWS, settings)[0])
 
     return RunView(

@@ -14,7 +14,7 @@ from pmg_dask._base.axes import is_training
 from pmg_dask._base.files import Location
 from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.controls import Names
-from pmg_dask.analysis.diagnosis import Diagnosis, diagnoses
+from pmg_dask.analysis.diagnosis import Diagnosis, forecasts
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.analysis.leads import in_order
 from pmg_dask.errors import InputError, StoreError
@@ -54,8 +54,7 @@ class Material:
     @cached_property
     def diagnoses(self) -> dict[str, Diagnosis]:
         """By the model's name."""
-        found = diagnoses(self.view.dataset) if "risk" in self.view.dataset else []
-        found = [each for each in found if each.table["risk"].notna().any()]
+        found = forecasts(self.view.dataset)
         return dict(zip(short_names([each.axes for each in found]), found, strict=True))
 
     def bars(self, longest: int | None = None) -> pd.DataFrame:

@@ -38,7 +38,7 @@ def _model(
     table = diagnosis.table
     labels = table["label"].astype(str).tolist()
     balance = material.balance(diagnosis)
-    rows = diagnosis.rows(_KINDS, [diagnosis.source, *diagnosis.others])
+    rows = [a + b for a, b in zip(diagnosis.own_rows, diagnosis.other_rows, strict=True)]
     training = diagnosis.source.axes.get("split", "")
     return {
         "axes": {axis: str(value) for axis, value in diagnosis.axes.items()},

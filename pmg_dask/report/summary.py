@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import is_training
-from pmg_dask.analysis.diagnosis import Diagnosis, diagnoses
+from pmg_dask.analysis.diagnosis import Diagnosis, forecasts
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.report.findings import in_brief
 from pmg_dask.report.text import WIDTH, columns, paragraph
@@ -23,8 +23,7 @@ _ROWS = 24
 def summary(dataset: xr.Dataset, results: str) -> str:
     """The weakest classes, the findings, one table of r, and what to do next."""
     view = ResultsView(dataset)
-    found = diagnoses(dataset) if "risk" in dataset else []
-    found = [each for each in found if each.table["risk"].notna().any()]
+    found = forecasts(dataset)
     blocks = [_weakest(found), "\n".join(map(paragraph, in_brief(view))), _correlations(view)]
     where = shlex.quote(results)
     commands = {f"pmg classes {where}": "why each class is weak"} if found else {}
