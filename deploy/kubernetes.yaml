@@ -8,6 +8,14 @@ spec:
   job:
     spec:
       automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
       nodeSelector: {}
       containers:
       - name: driver
@@ -44,9 +52,14 @@ spec:
             cpu: '1'
             memory: 4096Mi
           limits:
+            cpu: '1'
             memory: 4096Mi
         securityContext:
           allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - name: keys
           mountPath: /etc/pmg/keys
@@ -72,6 +85,14 @@ spec:
         replicas: 2
         spec:
           automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+            runAsUser: 1000
+            runAsGroup: 1000
+            fsGroup: 1000
+            fsGroupChangePolicy: OnRootMismatch
           nodeSelector: {}
           containers:
           - name: worker
@@ -120,9 +141,14 @@ spec:
                 cpu: '16'
                 memory: 32768Mi
               limits:
+                cpu: '16'
                 memory: 32768Mi
             securityContext:
               allowPrivilegeEscalation: false
+              capabilities:
+                drop:
+                - ALL
+            terminationMessagePolicy: FallbackToLogsOnError
             volumeMounts:
             - name: keys
               mountPath: /etc/pmg/keys
@@ -139,6 +165,14 @@ spec:
       scheduler:
         spec:
           automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+            runAsUser: 1000
+            runAsGroup: 1000
+            fsGroup: 1000
+            fsGroupChangePolicy: OnRootMismatch
           nodeSelector: {}
           containers:
           - name: scheduler
@@ -183,9 +217,14 @@ spec:
                 cpu: '1'
                 memory: 2048Mi
               limits:
+                cpu: '1'
                 memory: 2048Mi
             securityContext:
               allowPrivilegeEscalation: false
+              capabilities:
+                drop:
+                - ALL
+            terminationMessagePolicy: FallbackToLogsOnError
             volumeMounts:
             - name: keys
               mountPath: /etc/pmg/keys
@@ -222,10 +261,13 @@ metadata:
   name: pmg-config
   namespace: default
 data:
-  sweep.json: '{"cluster": "tls://pmg-scheduler.default.svc:8786", "k": 20, "curvature_k":
-    32, "sample_size": "equal", "select": {"model": null, "seed": null, "label": null},
-    "tls": {"ca": "/etc/pmg/keys/cert.pem", "cert": "/etc/pmg/keys/cert.pem", "key":
-    "/etc/pmg/keys/key.pem"}, "needs_gpu": true, "wait": 3600}'
+  sweep.json: '{"cluster": "tls://pmg-scheduler.default.svc:8786", "kubernetes": {"image":
+    "registry.example.com/pmg-dask:0.2.0", "cpu": {"count": 2, "cores": 16, "memory":
+    34359738368}, "gpu": {"count": 2, "gpus": 1}, "volumes": {"/data": "pmg-data"}},
+    "k": 20, "curvature_k": 32, "sample_size": "equal", "select": {"model": null,
+    "seed": null, "label": null}, "tls": {"ca": "/etc/pmg/keys/cert.pem", "cert":
+    "/etc/pmg/keys/cert.pem", "key": "/etc/pmg/keys/key.pem"}, "needs_gpu": true,
+    "wait": 3600}'
 ---
 apiVersion: kubernetes.dask.org/v1
 kind: DaskWorkerGroup
@@ -238,6 +280,14 @@ spec:
     replicas: 2
     spec:
       automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
       nodeSelector: {}
       containers:
       - name: worker
@@ -284,10 +334,15 @@ spec:
             cpu: '4'
             memory: 16384Mi
           limits:
+            cpu: '4'
             memory: 16384Mi
             nvidia.com/gpu: '1'
         securityContext:
           allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - name: keys
           mountPath: /etc/pmg/keys

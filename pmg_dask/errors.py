@@ -17,6 +17,10 @@ class ClusterError(PmgError):
     """A cluster or GPU that cannot do the work."""
 
 
+class DamageWarning(RuntimeWarning):
+    """Damage to a store or to results, which was worked around but should be mended."""
+
+
 def explain(error: BaseException) -> str:
     """An exception as one line. Only one that is not ours needs its type named."""
     message = " ".join(str(error).split())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import tempfile
+from functools import cache
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -25,7 +27,19 @@ def namespace(x: Array) -> ModuleType:
 
 
 def device_namespace(gpu: bool) -> ModuleType:
-    return importlib.import_module("cupy") if gpu else np
+    return _cupy() if gpu else np
+
+
+@cache
+def _cupy() -> ModuleType:
+    """CuPy raises if it cannot write its kernel cache, as with a read-only home."""
+    folder = os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # the folder must exist, even though it is then not used
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=tempfile.gettempdir())
+    return importlib.import_module("cupy")
 
 
 def to_host(x: Array) -> np.ndarray:

@@ -5,26 +5,49 @@ from __future__ import annotations
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
-
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
+from typing import TypeAlias, TypeVar
 
 from pmg_dask.errors import StoreError
 
 Location: TypeAlias = str | os.PathLike[str]
 """A path or an fsspec URL."""
 
+T = TypeVar("T")
+
+UNCACHED = {"use_listings_cache": False}
+"""Options for fsspec, without which a process never sees the files that others add."""
+
+_REQUESTS = 16
+
+
+def write_whole(target: Path, data: bytes, durable: bool = False) -> None:
+    """A `durable` file is on the disk when this returns, so what it replaces may go."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
 
 class Folder:
     """Files by their names within one folder. Every fault is a `StoreError`."""
 
     def __init__(self, location: Location) -> None:
+        import fsspec  # a single cloud is measured without it
+        from fsspec.implementations.local import LocalFileSystem
+
         try:
-            self.fs, self.path = fsspec.url_to_fs(os.fspath(location), use_listings_cache=False)
+            self.fs, self.path = fsspec.url_to_fs(os.fspath(location), **UNCACHED)
         except (ImportError, ValueError) as error:
             raise StoreError(f"{location}: {error}") from error
         self.local = isinstance(self.fs, LocalFileSystem)
@@ -53,24 +76,38 @@ class Folder:
             return bytes(self.fs.cat_file(f"{self.path}/{name}"))
         return None
 
-    def write(self, name: str, data: bytes) -> None:
+    def read_all(self, names: Sequence[str], under: str = "") -> Iterator[tuple[str, bytes | None]]:
+        """Each name with its file's content, in order."""
+        contents = self._for_each(lambda name: self.read(f"{under}/{name}".lstrip("/")), names)
+        return zip(names, contents, strict=True)
+
+    def write(self, name: str, data: bytes, durable: bool = False) -> None:
         with self._access("write to"):
-            if not self.local:
+            if self.local:
+                write_whole(Path(self.path, name), data, durable)
+            else:
                 self.fs.pipe_file(f"{self.path}/{name}", data)
-                return
-            target = Path(self.path, name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial = target.with_name(f"{uuid.uuid4().hex}.partial")
-            try:
-                partial.write_bytes(data)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+
+    def write_all(self, files: Mapping[str, bytes]) -> None:
+        list(self._for_each(lambda name: self.write(name, files[name]), list(files)))
 
     def remove(self, name: str) -> None:
-        with self._access("write to"):
+        """A file, or a folder with all that it holds. It need not be there."""
+        with self._access("write to"), suppress(FileNotFoundError):
             if self.fs.exists(path := f"{self.path}/{name}"):
                 self.fs.rm(path, recursive=True)
+
+    def remove_files(self, names: Sequence[str]) -> None:
+        list(self._for_each(self.remove, names))
+
+    def _for_each(self, function: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+        """An object store takes long over each request, so several are made at once."""
+        if self.local:
+            yield from map(function, names)
+            return
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            for start in range(0, len(names), _REQUESTS):
+                yield from pool.map(function, names[start : start + _REQUESTS])
 
     @contextmanager
     def _access(self, verb: str) -> Iterator[None]:

@@ -123,7 +123,12 @@ def comparisons(dataset: xr.Dataset, first: Side, second: Side) -> list[Comparis
         )
     measures = measure_names(dataset) + ["risk"] * ("risk" in dataset)
     labels = dataset["label"].values.ravel()
-    return [Comparison(*max(pairs, key=_preference), labels, measures) for pairs in chosen.values()]
+    found = []
+    for pairs in chosen.values():
+        a, b = max(pairs, key=_preference)
+        seeds = np.union1d(a.seeds, b.seeds)
+        found.append(Comparison(a.over(seeds), b.over(seeds), labels, measures))
+    return found
 
 
 def _preference(pair: tuple[Group, Group]) -> tuple[bool, ...]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from pmg_dask._base.grid import spread
 from pmg_dask.analysis import formulas
 from pmg_dask.analysis.controls import (
     Names,
@@ -75,17 +77,20 @@ def correlate(
     correlations = Correlations(dataset, measures, controls, permutations, random_seed)
     coords = {axis: dataset[axis].values for axis in group_axes(dataset)}
     coords["measure"] = np.array(correlations.measures, object)
-    shape = [len(values) for values in coords.values()]
-    arrays = {
-        name: np.full(shape, blank, object if blank == "" else None)
+    rows = [
+        group.axes | {"measure": measure} | row
+        for number, group in enumerate(correlations.groups)
+        for measure, row in correlations.of(number).items()
+    ]
+    index = {
+        axis: pd.Index(values).get_indexer([row[axis] for row in rows])
+        for axis, values in coords.items()
+    }
+    columns = {
+        name: np.array([row[name] for row in rows], object if blank == "" else type(blank))
         for name, blank in _NO_STATISTICS.items()
     }
-    for number, group in enumerate(correlations.groups):
-        index = tuple(list(coords[axis]).index(value) for axis, value in group.axes.items())
-        for i, row in enumerate(correlations.of(number).values()):
-            for name, value in row.items():
-                arrays[name][(*index, i)] = value
-    return xr.Dataset({name: (list(coords), array) for name, array in arrays.items()}, coords)
+    return spread(coords, index, columns)
 
 
 class Correlations:

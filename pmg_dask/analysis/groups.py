@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from pmg_dask._base.axes import AXES, is_training
+from pmg_dask._base.grid import blank, occupied, take
 from pmg_dask.analysis import formulas
 from pmg_dask.errors import InputError
 
@@ -56,6 +57,7 @@ class Group:
     """One model, at one place on each of the other axes. Arrays have shape (seeds, labels)."""
 
     axes: dict[str, Any]
+    seeds: np.ndarray  # the positions on the seed axis that the arrays cover
     sizes: np.ndarray  # usable rows, and 0 where a run lacks the class
     comparable: np.ndarray
     accuracy: np.ndarray  # held out, and NaN where there is none
@@ -82,6 +84,25 @@ class Group:
     def unequal(self) -> bool:
         """Whether the sizes differ, in more than a few classes."""
         return _are_unequal(self.class_sizes)
+
+    def over(self, seeds: np.ndarray) -> Group:
+        """The same group, with a row for each of these seeds, which include its own."""
+
+        def widened(x: np.ndarray) -> np.ndarray:
+            rows = np.full((len(seeds), x.shape[1]), blank(x.dtype), x.dtype)
+            rows[np.searchsorted(seeds, self.seeds)] = x
+            return rows
+
+        return replace(
+            self,
+            seeds=seeds,
+            sizes=widened(self.sizes),
+            comparable=widened(self.comparable),
+            accuracy=widened(self.accuracy),
+            values={name: widened(x) for name, x in self.values.items()},
+            errors={name: widened(x) for name, x in self.errors.items()},
+            _pairs={},
+        )
 
     def counted(self, measure: str) -> np.ndarray:
         """The cells in which a measure can be compared with other classes'."""
@@ -138,14 +159,14 @@ def mean_over_seeds(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
 def with_selected_axes(dataset: xr.Dataset) -> xr.Dataset:
     """Give back their dimensions to the axes on which a user has picked one value."""
     picked = [axis for axis in AXES if axis in dataset.coords and axis not in dataset.dims]
-    return dataset.expand_dims(picked)
+    return dataset.expand_dims(picked) if picked else dataset
 
 
 def cells_of(dataset: xr.Dataset, group: Group, name: str) -> np.ndarray:
     """Any variable of the results within a group, of shape (seeds, labels)."""
     cells = dataset[name].sel(group.axes)
     cells = cells.expand_dims([axis for axis in ("seed", "label") if axis not in cells.dims])
-    return cells.transpose("seed", "label").values
+    return cells.isel(seed=group.seeds).compute().transpose("seed", "label").values
 
 
 def parsed(text: Any, otherwise: Any) -> Any:
@@ -180,50 +201,85 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
     names = list(dict.fromkeys([*measure_names(dataset), *(n for n in also if n in dataset)]))
     if not set(_REQUIRED) <= set(dataset) or not names:
         raise InputError("this is not a Dataset of results from analyze, sweep or open_results")
-    dataset = dataset.expand_dims([axis for axis in ("seed", "label") if axis not in dataset.dims])
-    axes, like = group_axes(dataset), dataset["accuracy"].variable
-    arrays = {
-        name: dataset.variables[name].set_dims(like.sizes).transpose(*axes, "seed", "label").values
+    axes, index = group_axes(dataset), occupied(dataset["n_samples"])
+    columns = {
+        name: take(dataset[name], index).astype(float)
         for name in (*_REQUIRED, *_OPTIONAL, *names, *(f"{name}_se" for name in names))
         if name in dataset
     }
-    sizes = np.nan_to_num(arrays.get("n_usable", arrays["n_samples"]))
-    held_out = np.where(arrays["held_out"] == 1, arrays["accuracy"], np.nan)
+    count = len(columns["n_samples"])
+    seed_of, label_of = (index.get(axis, np.zeros(count, int)) for axis in ("seed", "label"))
+    labels = dataset.sizes.get("label", 1)
     coords = {axis: dataset[axis].values.tolist() for axis in axes}
     any_size = frozenset([*dataset.attrs.get("any_size", "").split(), LOG_SIZE])
-    all_groups = []
-    for index in map(tuple, np.argwhere((sizes > 0).any(axis=(-2, -1)))):
-        place = {axis: coords[axis][i] for axis, i in zip(axes, index, strict=True)}
-        present = sizes[index] > 0
-        accuracy, lender, why = held_out[index], "", ""
-        if np.isnan(accuracy).all() and "split" in axes:
-            lender, accuracy = _borrow(held_out, index, axes.index("split"), coords["split"])
-        if np.isnan(accuracy).all():
-            why = "the runs have no predictions"
-            if np.isfinite(arrays["accuracy"][index]).any():
-                why = "training accuracy is not used, and no held-out split has predictions"
-        same_rows = not (lender or why or is_training(place.get("split", "")))
-        if "same_rows" in arrays:
-            same_rows = same_rows and bool((arrays["same_rows"][index] == 1).any())
-        depths = arrays["layer_depth"][index] if "layer_depth" in arrays else np.full(1, np.nan)
-        values = {name: arrays[name][index] for name in names}
-        if _are_unequal(_mean_sizes(sizes[index])):
-            values[LOG_SIZE] = np.log(np.where(present, sizes[index], np.nan))
-        group = Group(
-            axes=place,
-            sizes=sizes[index],
-            comparable=arrays["comparable"][index] == 1,
-            accuracy=accuracy,
-            accuracy_from=lender,
-            no_accuracy=why,
-            same_rows=same_rows,
-            depth=float(np.fmax.reduce(depths, axis=None)),
-            values=values,
-            errors={name: arrays[f"{name}_se"][index] for name in names if f"{name}_se" in arrays},
-            any_size=any_size,
-        )
-        all_groups.append(group)
-    return all_groups
+
+    # A model's splits cover the same seeds, so that one can lend its accuracy to another.
+    found = {}
+    for family in _alike(np.arange(count), [index[axis] for axis in axes if axis != "split"]):
+        seeds, splits = np.unique(seed_of[family]), {}
+        for cells in _alike(family, [index["split"]] if "split" in axes else []):
+            at = np.searchsorted(seeds, seed_of[cells]), label_of[cells]
+            arrays = {name: np.full((len(seeds), labels), np.nan) for name in columns}
+            for name, column in columns.items():
+                arrays[name][at] = column[cells]
+            splits[tuple(index[axis][cells[0]] for axis in axes)] = arrays
+        places = {at: {a: coords[a][i] for a, i in zip(axes, at, strict=True)} for at in splits}
+        held_out = {
+            places[at].get("split", ""): np.where(each["held_out"] == 1, each["accuracy"], np.nan)
+            for at, each in splits.items()
+        }
+        for at, arrays in splits.items():
+            if (arrays.get("n_usable", arrays["n_samples"]) > 0).any():
+                found[at] = _group(places[at], seeds, arrays, held_out, names, any_size)
+    return [found[at] for at in sorted(found)]
+
+
+def _alike(cells: np.ndarray, positions: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """These cells, parted by their positions on some axes."""
+    if not positions or not len(cells):
+        return [cells] if len(cells) else []
+    cells = cells[np.lexsort([each[cells] for each in positions])]
+    changes = np.any([np.diff(each[cells]) for each in positions], axis=0)
+    return np.split(cells, np.flatnonzero(changes) + 1)
+
+
+def _group(
+    place: dict[str, Any],
+    seeds: np.ndarray,
+    arrays: Mapping[str, np.ndarray],
+    held_out: Mapping[str, np.ndarray],
+    names: Sequence[str],
+    any_size: frozenset[str],
+) -> Group:
+    """`held_out` has the same models' accuracy on each split, where they were not trained on it."""
+    sizes = np.nan_to_num(arrays.get("n_usable", arrays["n_samples"])).astype(int)
+    accuracy, lender, why = held_out[place.get("split", "")], "", ""
+    if np.isnan(accuracy).all():
+        lender, accuracy = _borrow(held_out) or (lender, accuracy)
+    if np.isnan(accuracy).all():
+        why = "the runs have no predictions"
+        if np.isfinite(arrays["accuracy"]).any():
+            why = "training accuracy is not used, and no held-out split has predictions"
+    same_rows = not (lender or why or is_training(place.get("split", "")))
+    if "same_rows" in arrays:
+        same_rows = same_rows and bool((arrays["same_rows"] == 1).any())
+    values = {name: arrays[name] for name in names}
+    if _are_unequal(_mean_sizes(sizes)):
+        values[LOG_SIZE] = np.log(np.where(sizes > 0, sizes, np.nan))
+    return Group(
+        axes=place,
+        seeds=seeds,
+        sizes=sizes,
+        comparable=arrays["comparable"] == 1,
+        accuracy=accuracy,
+        accuracy_from=lender,
+        no_accuracy=why,
+        same_rows=same_rows,
+        depth=float(np.fmax.reduce(arrays.get("layer_depth", np.full(1, np.nan)), axis=None)),
+        values=values,
+        errors={name: arrays[f"{name}_se"] for name in names if f"{name}_se" in arrays},
+        any_size=any_size,
+    )
 
 
 def _mean_sizes(sizes: np.ndarray) -> np.ndarray:
@@ -236,12 +292,10 @@ def _are_unequal(sizes: np.ndarray) -> bool:
     return bool(ordered[-1 - few] >= _UNEQUAL * ordered[few])
 
 
-def _borrow(
-    held_out: np.ndarray, index: tuple[int, ...], at: int, splits: list[str]
-) -> tuple[str, np.ndarray]:
-    """The same models' accuracy on a split that they were not trained on, the test split first."""
-    for i, split in sorted(enumerate(splits), key=lambda entry: "test" not in entry[1].lower()):
-        other = held_out[(*index[:at], i, *index[at + 1 :])]
-        if np.isfinite(other).any():
-            return split, other
-    return "", held_out[index]
+def _borrow(held_out: Mapping[str, np.ndarray]) -> tuple[str, np.ndarray] | None:
+    """A split that has accuracies to lend, the test split first."""
+    lenders = [split for split, accuracy in held_out.items() if np.isfinite(accuracy).any()]
+    if not lenders:
+        return None
+    split = min(lenders, key=lambda name: "test" not in name.lower())
+    return split, held_out[split]

@@ -6,10 +6,12 @@ import io
 import math
 import re
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES
+from pmg_dask._base.grid import cell_table, occupied
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.correlation import PERMUTATIONS, correlate
@@ -18,6 +20,7 @@ from pmg_dask.errors import InputError
 from pmg_dask.measures.between import OVERLAP
 
 _ROW_LISTS = {"duplicate_rows": "duplicate", "wild_rows": "wild"}
+_NETCDF_PLACES = 2**25
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
     | {char: "{" + char + "}" for char in "[]*"}  # which would become options of the \\ before them
@@ -28,26 +31,25 @@ _LATEX = str.maketrans(
 
 def measures_table(dataset: xr.Dataset) -> pd.DataFrame:
     """One row per cell."""
-    frame = (
-        dataset.drop_vars([*_ROW_LISTS, *OVERLAP.lists], errors="ignore")
-        .to_dataframe()
-        .reset_index()
-    )
+    frame = cell_table(dataset.drop_vars([*_ROW_LISTS, *OVERLAP.lists], errors="ignore"))
     first = ["model", "seed", "label", "accuracy", *measure_names(dataset), *AXES, *ABOUT_CELLS]
-    return _arrange(frame[frame["n_samples"] > 0], first)
+    return _arrange(frame, first)
 
 
 def correlations_table(
     dataset: xr.Dataset, controls: Names = None, permutations: int = PERMUTATIONS
 ) -> pd.DataFrame:
     """One row per model and measure."""
-    frame = (
-        correlate(dataset, controls=controls, permutations=permutations)
-        .to_dataframe()
-        .reset_index()
-    )
+    frame = statistics_table(correlate(dataset, controls=controls, permutations=permutations))
     first = ["model", "measure", "pearson_r", "ci_low", "ci_high", "p_value", "n_classes"]
-    return _arrange(frame[frame["n_classes"] + frame["n_left_out"] > 0], first)
+    return _arrange(frame, first)
+
+
+def statistics_table(correlations: xr.Dataset) -> pd.DataFrame:
+    """What `correlate` gave, for the places that have any run."""
+    counted, left_out = (occupied(correlations[name]) for name in ("n_classes", "n_left_out"))
+    both = np.unique(np.hstack([list(counted.values()), list(left_out.values())]), axis=1)
+    return cell_table(correlations, index=dict(zip(counted, both, strict=True)))
 
 
 def bands_table(dataset: xr.Dataset) -> pd.DataFrame:
@@ -62,9 +64,9 @@ def rows_table(dataset: xr.Dataset) -> pd.DataFrame:
     """One row per row of the user's data that is worth a look, and kind of finding."""
     if not _ROW_LISTS.keys() <= set(dataset):
         raise InputError("these results list no rows: run the sweep again, to its end")
-    cells = dataset[[name for name in [*_ROW_LISTS, "rows_to_check"] if name in dataset]]
-    axes, rows = list(map(str, cells["wild_rows"].dims)), []
-    for cell in cells.to_dataframe().reset_index().to_dict("records"):
+    cells = cell_table(dataset, [*_ROW_LISTS, "rows_to_check"])
+    axes, rows = list(map(str, dataset["wild_rows"].dims)), []
+    for cell in cells.to_dict("records"):
         entries = parsed(cell.get("rows_to_check"), [])
         if not entries:  # the run's neighbours were not found, and screening is all there is
             for name, kind in _ROW_LISTS.items():
@@ -82,7 +84,7 @@ def confusions_table(dataset: xr.Dataset) -> pd.DataFrame:
     """One row per cell and class that some of its rows were taken for."""
     if "confusions" not in dataset:
         raise InputError("these results keep no confusions: run with the measure purity")
-    cells = dataset[["confusions", "n_samples"]].to_dataframe().reset_index()
+    cells = cell_table(dataset, ["confusions", "n_samples"])
     axes = list(map(str, dataset["confusions"].dims))
     rows = [
         {axis: cell[axis] for axis in axes}
@@ -142,4 +144,8 @@ def as_dataset(frame: pd.DataFrame) -> xr.Dataset:
 
 
 def to_netcdf(dataset: xr.Dataset) -> bytes:
+    if (places := math.prod(dataset.sizes.values())) > _NETCDF_PLACES:
+        raise InputError(
+            f"the axes span {places:,} places, and NetCDF would hold them all: write .parquet"
+        )
     return bytes(dataset.to_netcdf(engine="h5netcdf"))

@@ -147,10 +147,11 @@ def status(results: Results) -> None:
     """Count the cells that are done, undefined, pending and failed."""
     from pmg_dask import open_results
     from pmg_dask.report import terminal
+    from pmg_dask.results.dataset import statuses
 
     dataset = open_results(results)
     print(terminal.status(dataset))
-    if (dataset["status"] == "failed").any():
+    if statuses(dataset)["failed"]:
         raise typer.Exit(1)
 
 
@@ -250,8 +251,9 @@ def report(
 def open_noting_gaps(results: str) -> xr.Dataset:
     from pmg_dask import open_results
     from pmg_dask.report import terminal
+    from pmg_dask.results.dataset import is_complete
 
     dataset = open_results(results)
-    if dataset["status"].isin(["pending", "failed"]).any():
+    if not is_complete(dataset):
         say(f"These results are incomplete. {terminal.counts(dataset)}")
     return dataset

@@ -20,6 +20,7 @@ from numba.extending import intrinsic
 
 from pmg_dask._base.arrays import cpu_count
 from pmg_dask.kernels import simd
+from pmg_dask.kernels.cache import KernelCache
 from pmg_dask.kernels.source import Inline, callees, link
 
 # Kernels allocate nothing, so they do without reference counts.
@@ -100,12 +101,13 @@ def _source_files(function: FunctionType) -> set[str]:
 
 @cache
 def _compile(function: FunctionType) -> Any:
-    linked = link(function, _compile_inline)
-    # Numba's cache notices changes to the kernel's own file only, so the name covers the others.
     files = sorted(_source_files(function) | {__file__, simd.__file__})
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files))
-    linked.__qualname__ += "_" + digest.hexdigest()[:12]
-    return numba.njit(cache=True, **_OPTIONS)(linked)
+    dispatcher = numba.njit(**_OPTIONS)(link(function, _compile_inline))
+    dispatcher._cache = KernelCache(
+        f"{function.__module__}.{function.__name__} {digest.hexdigest()}"
+    )
+    return dispatcher
 
 
 def _scratch(shape: tuple[int, ...]) -> np.ndarray:

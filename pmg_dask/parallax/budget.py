@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import psutil
 
+from pmg_dask._base.memory import free_memory
 from pmg_dask.errors import InputError
 from pmg_dask.parallax.options import Options
 
@@ -55,7 +55,7 @@ def _graph_bytes(n: int, edges: int, triangles: int, options: Options) -> int:
 
 
 def _require(needed: int, what: str, options: Options) -> None:
-    free = options.memory_gib or psutil.virtual_memory().available / 2**30
+    free = options.memory_gib or free_memory() / 2**30
     if needed > free * 2**30:
         raise InputError(
             f"parallax on {what}, up to H{options.max_dim}, needs about {needed / 2**30:,.2f} GiB "

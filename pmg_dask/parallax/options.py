@@ -83,7 +83,7 @@ class Options(Section):
         default=None,
         gt=0,
         description="A check that is estimated to need more is refused. If unset, the memory that "
-        "is free. Set it in a container or batch job, whose limit is not seen.",
+        "is free, within any limit of the container or job.",
     )
 
     def points(self, rows: int) -> int:

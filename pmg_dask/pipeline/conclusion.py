@@ -6,9 +6,10 @@ import warnings
 
 import xarray as xr
 
+from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis import sensitivity
 from pmg_dask.pipeline.loop import Workload
-from pmg_dask.results.dataset import to_dataset
+from pmg_dask.results.dataset import statuses, to_dataset
 from pmg_dask.results.intervals import with_intervals
 from pmg_dask.store.sources import Source
 
@@ -23,9 +24,9 @@ def dataset_of(workload: Workload, source: Source) -> xr.Dataset:
 
 def warn_of_failures(dataset: xr.Dataset) -> None:
     """The other cells are worth returning, but a failure must not pass unseen."""
-    failed = dataset["status"].values == "failed"
-    if failed.any():
-        cells = int((dataset["n_samples"] > 0).sum())
-        cause = dataset.attrs.get("traceback") or dataset["reason"].values[failed][0]
-        message = f"{failed.sum():,} of {cells:,} cells failed. The first:\n{cause}"
+    if failed := statuses(dataset)["failed"]:
+        cells = cell_table(dataset, ["status", "reason"])
+        first = cells.loc[cells["status"] == "failed", "reason"].iloc[0]
+        cause = dataset.attrs.get("traceback") or first
+        message = f"{failed:,} of {len(cells):,} cells failed. The first:\n{cause}"
         warnings.warn(message.strip(), RuntimeWarning, stacklevel=3)

@@ -8,35 +8,44 @@ from contextlib import closing, suppress
 from rich.console import Console
 
 from pmg_dask._base.console import counted
-from pmg_dask.errors import explain
+from pmg_dask.errors import ClusterError, explain
 from pmg_dask.pipeline.loop import Arrivals, Workload
 from pmg_dask.pipeline.progress import Monitor
-from pmg_dask.plan.cost import AnyWork
+from pmg_dask.plan.cost import AnyWork, Demand
 from pmg_dask.plan.jobs import RunWork
 from pmg_dask.plan.tasks import Work
 from pmg_dask.results.tally import ScreeningTally, Tally
 from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.dashboard import LivePage
 from pmg_dask.runtime.driver import Driver
+from pmg_dask.runtime.patience import Patience
 from pmg_dask.runtime.stages import CellStages, RunStages, Stages
+from pmg_dask.runtime.workers import Pools
 from pmg_dask.store.embeddings import Store
 
 
-def run_on(cluster: Cluster, workload: Workload, store: str, out: str, console: Console) -> None:
+def run_on(
+    cluster: Cluster,
+    workload: Workload,
+    demand: Demand,
+    out: str,
+    console: Console,
+    timeout: float | None,
+) -> None:
     """Compute a workload. However that ends, its page says so."""
+    pools = Pools(cluster, demand, sends_code=bool(workload.tally.plan.recipe.custom))
     page = LivePage(cluster.client, out)
 
     def show(html: str, state: str) -> None:
-        if cluster.client.status == "running":  # the driver reports a lost scheduler
-            with suppress(OSError):
-                page.show(html, state)
+        with suppress(ClusterError):  # the driver reports a lost scheduler
+            page.show(html, state)
 
-    monitor = Monitor(workload, page.name, console, show)
+    monitor = Monitor(workload, page.name, console, show, cluster.notices)
     try:
         console.print(f"Running on {cluster.description}.")
         for line in page.directions(cluster.dashboard):
             console.print(line)
-        workload.run(_OnCluster(cluster, store, monitor))
+        workload.run(_OnCluster(pools, demand.folder, monitor, timeout))
     except KeyboardInterrupt:
         monitor.end("stopped")
         console.print("Stopped. Finished cells are saved: run it again to do the rest.")
@@ -50,24 +59,35 @@ def run_on(cluster: Cluster, workload: Workload, store: str, out: str, console: 
 class _OnCluster:
     """Computes on the workers of a cluster that is already up, which read the store themselves."""
 
-    def __init__(self, cluster: Cluster, store: str, monitor: Monitor) -> None:
-        self._cluster, self._store, self._monitor = cluster, store, monitor
+    def __init__(self, pools: Pools, store: str, monitor: Monitor, timeout: float | None) -> None:
+        self._pools, self._store, self._monitor, self._timeout = pools, store, monitor, timeout
         self.source = Store(store)
 
     def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
-        screens = isinstance(tally, ScreeningTally)
-        stage = f"{doing} {len(works):,} of {len(tally.cells):,} cells."
-        self._monitor.begin(stage, works, "cells", is_prelude=screens)
-        prefix = "screening-" if screens else ""
-        return self._drive(works, CellStages(self._store, tally.plan.recipe, prefix))
+        """The user's own measures come last, one by one, so that a fault in one costs no other."""
+        recipe, screens = tally.plan.recipe, isinstance(tally, ScreeningTally)
+        stages = CellStages(self._store, recipe, "screening-" if screens else "")
+        own = {step.name: ", ".join(step.measures) for step in recipe.custom}
+        own = {step: names for step, names in own.items() if step in recipe.steps}
+        parts = {"": recipe.steps.keys() - own.keys()} | {own[step]: {step} for step in own}
+        for names, steps in parts.items():
+            part = [each for work in works if (each := work.only(steps)).steps] if own else works
+            if part:
+                which = f" for {names}" if names and len(recipe.steps) > 1 else ""
+                stage = f"{doing} {len(part):,} of {len(tally.cells):,} cells{which}."
+                self._monitor.begin(stage, part, "cells", is_prelude=not names)
+                patience = Patience(names, self._timeout) if names else None
+                yield from self._drive(part, stages, patience)
 
     def compute_runs(self, works: Sequence[RunWork], tally: Tally) -> Arrivals:
         runs = counted(len({tuple(work.axes.items()) for work in works}), "run")
         self._monitor.begin(f"Comparing the classes of {runs}.", works, "tiles", is_prelude=True)
         return self._drive(works, RunStages(self._store, tally.plan.recipe))
 
-    def _drive(self, works: Sequence[AnyWork], stages: Stages) -> Arrivals:
-        driver = Driver(self._cluster, self._store, works, stages)
+    def _drive(
+        self, works: Sequence[AnyWork], stages: Stages, patience: Patience | None = None
+    ) -> Arrivals:
+        driver = Driver(self._pools, self._store, works, stages, patience)
         with closing(driver.run()) as ticks:
             for by_device in ticks:
                 yield from by_device.items()

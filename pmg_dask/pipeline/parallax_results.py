@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.files import Location
+from pmg_dask._base.grid import cell_table
 from pmg_dask.parallax.result import COUNTS, overall
 from pmg_dask.parallax.step import STEP_NAME
 from pmg_dask.results.folder import ResultsFolder
@@ -44,14 +45,13 @@ def leaving_pairs(dataset: xr.Dataset, checks: Sequence[SavedCheck]) -> pd.DataF
 
 def verdicts(dataset: xr.Dataset) -> pd.DataFrame:
     """For each run of a sweep, how many classes have each verdict."""
-    cells = dataset[["n_samples", *COUNTS.values()]].to_dataframe()
-    cells = cells[cells["n_samples"] > 0]
+    cells = cell_table(dataset, COUNTS.values())
     by_cell = [
         overall(status for status, name in COUNTS.items() if cell[name])
         if cell["n_matched"] >= 0
         else "not checked"
         for cell in cells.to_dict("records")
     ]
-    runs = [axis for axis in cells.index.names if axis != "label"]
+    runs = [axis for axis in dataset["n_samples"].dims if axis != "label"]
     table = cells.assign(verdict=by_cell).groupby([*runs, "verdict"], sort=False).size()
     return table.unstack(fill_value=0, sort=False).rename_axis(columns=None).reset_index()

@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn
 from pmg_dask.pipeline.loop import Workload
 from pmg_dask.plan.cost import AnyWork
 from pmg_dask.report import live
+from pmg_dask.runtime.notices import Notices
 
 _PAGE_SHARE = 0.03  # of the driver's time
 _PAGE_SECONDS = 1.0  # between two pages, at least
@@ -28,9 +29,15 @@ class Monitor:
     """
 
     def __init__(
-        self, workload: Workload, name: str, console: Console, show: Callable[[str, str], None]
+        self,
+        workload: Workload,
+        name: str,
+        console: Console,
+        show: Callable[[str, str], None],
+        notices: Notices,
     ) -> None:
         self._workload, self._name, self._console, self._show = workload, name, console, show
+        self._notices = notices
         columns = BarColumn(), TaskProgressColumn(), "{task.description}"
         self._bar = Progress(*columns, console=console, refresh_per_second=4, transient=True)
         self._task = self._bar.add_task("", total=1)
@@ -69,6 +76,7 @@ class Monitor:
         total = self._before + self._in_stage + self._later
         self._share = max(self._share, 1 - (seconds + self._later) / total)
         pace = self._pace(now, seconds + self._later)
+        pace = "; ".join([pace, *self._notices.current()[:1]])
         self._bar.update(self._task, completed=self._share, description=pace)
         if now > self._next_log and not self._console.is_terminal:
             self._next_log = now + _LOG_SECONDS

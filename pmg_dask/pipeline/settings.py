@@ -17,6 +17,12 @@ class SweepSettings(Settings, ClusterSettings):
         description="A table of the values to keep on any of `dataset`, `model`, `seed`, `split`, "
         "`layer`, `epoch` and `label`.",
     )
+    measure_timeout: float | None = Field(
+        default=None,
+        gt=0,
+        description="Seconds after which a measure of your own is stopped on one class. If unset, "
+        "a minute or 30 times the slowest so far, whichever is longer.",
+    )
 
     def of_measures(self) -> Settings:
         return Settings(**self.model_dump(include=set(Settings.model_fields)))

@@ -19,6 +19,7 @@ from pmg_dask.pipeline.settings import SweepSettings
 from pmg_dask.plan.cost import Demand
 from pmg_dask.plan.selection import make_plan
 from pmg_dask.report import terminal
+from pmg_dask.results.dataset import statuses
 from pmg_dask.results.folder import ResultsFolder
 from pmg_dask.runtime import clusters
 from pmg_dask.store.embeddings import Store
@@ -101,23 +102,24 @@ def run(
     if not client and settings.cluster not in (None, "local"):
         # A request that cannot be met is an error even when nothing is left to compute.
         clusters.kinds.check(settings)
-    folder.check()
+    folder.check(plan)
     if (dataset := folder.finished(plan)) is not None:
-        console.print(f"All {int((dataset.n_samples > 0).sum()):,} cells are already done.")
+        console.print(f"All {statuses(dataset).total():,} cells are already done.")
         return dataset
     with folder.claim():
         workload = Workload(plan, folder)
         demand = Demand.of(url, workload.missing())
         with ExitStack() as stack:
             if demand.tasks:
-                cluster = stack.enter_context(clusters.kinds.start(settings, demand, client))
+                starting = clusters.kinds.start(settings, demand, client, console.print)
+                cluster = stack.enter_context(starting)
             # Only now, so that a sweep that cannot start leaves the old results whole.
             folder.begin(workload.tally.plan)
             folder.remember_store(url)
             if demand.tasks:
                 from pmg_dask.pipeline.on_cluster import run_on
 
-                run_on(cluster, workload, url, folder.url, console)
+                run_on(cluster, workload, demand, folder.url, console, settings.measure_timeout)
         dataset = dataset_of(workload, Store(store))
         folder.publish(dataset)
     return dataset

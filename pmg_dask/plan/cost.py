@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from pmg_dask.errors import InputError
 from pmg_dask.measures import engine
-from pmg_dask.measures.steps import ClassStep, Cost, Sees
+from pmg_dask.measures.steps import ClassStep, Cost, PerCloud, Sees
 from pmg_dask.plan.cells import Cell
 from pmg_dask.plan.jobs import RunWork
 from pmg_dask.plan.tasks import Work
@@ -34,6 +34,12 @@ def cell_cost(steps: Sequence[ClassStep], cell: Cell, width: int) -> Cost:
     return Cost(seconds, memory)
 
 
+def host_bytes(steps: Sequence[ClassStep], cell: Cell, width: int) -> int:
+    """What a GPU worker needs beside its GPU: the rows, their copies, and steps that use none."""
+    on_host = cell_cost([step for step in steps if isinstance(step, PerCloud)], cell, width)
+    return 4 * cell.n_samples * width + max(8 * cell.n_samples * width, on_host.bytes)
+
+
 def peak_bytes(work: AnyWork) -> int:
     return work.input_bytes + work.cost.bytes
 
@@ -46,6 +52,7 @@ class Demand:
     tasks: int = 0
     seconds: float = 0  # on one CPU core
     worker_bytes: int = WORKER_BYTES
+    host_bytes: int = WORKER_BYTES  # of main memory, where the worker has a GPU
     largest: str = "the largest task"  # what needs that memory
     remedy: str = "make the task smaller"
     probe_file: str = "zarr.json"  # in the folder; each worker shows that it can read this
@@ -56,11 +63,13 @@ class Demand:
         if not works:
             return cls(store)
         largest = max(works, key=peak_bytes)
+        on_host = max(min(work.host_bytes, peak_bytes(work)) for work in works)
         return cls(
             store,
             tasks=len(works),
             seconds=sum(work.cost.seconds for work in works),
             worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / _USABLE_SHARE),
+            host_bytes=int((WORKER_BYTES + on_host) / _USABLE_SHARE),
             largest=f"{largest.name}, with {largest.points:,} points,",
             remedy="take seeded subsamples with --sample-size"
             if isinstance(largest, Work)
@@ -68,9 +77,18 @@ class Demand:
             probe_file=f"{run_path(largest.axes)}/zarr.json",
         )
 
+    def fits(self, memory: float, host_memory: float) -> bool:
+        return self.worker_bytes <= memory and self.host_bytes <= host_memory
+
     def check_fits(self, memory: float, holder: str) -> None:
-        if self.tasks and self.worker_bytes > memory:
+        self._require(self.worker_bytes, memory, holder)
+
+    def check_host(self, memory: float, holder: str) -> None:
+        self._require(self.host_bytes, memory, holder)
+
+    def _require(self, needed: int, memory: float, holder: str) -> None:
+        if self.tasks and needed > memory:
             raise InputError(
-                f"{self.largest} needs about {self.worker_bytes / 2**30:.1f} GiB, and {holder} "
+                f"{self.largest} needs about {needed / 2**30:.1f} GiB, and {holder} "
                 f"has {memory / 2**30:.1f} GiB: give it more, or {self.remedy}"
             )

@@ -161,6 +161,10 @@ class RunWork(NamedTuple):
         return 0  # it reads as it goes, which its cost covers
 
     @property
+    def host_bytes(self) -> int:
+        return self.cost.bytes
+
+    @property
     def points(self) -> int:
         return max(self.job.subject.run.sizes)
 

@@ -6,7 +6,7 @@ These are ordinary functions. An exception in one cell fails that cell alone, an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -40,6 +40,7 @@ class Work(NamedTuple):
     steps: tuple[str, ...]
     input_keys: tuple[str, ...]
     cost: Cost  # of all its draws, apart from holding its rows
+    host_bytes: int  # of main memory, if its kernels run on a GPU
 
     @property
     def name(self) -> str:
@@ -56,6 +57,15 @@ class Work(NamedTuple):
     @property
     def points(self) -> int:
         return self.cell.size
+
+    def only(self, steps: Container[str]) -> Work:
+        """The part of this that some of its steps make up."""
+        kept = [i for i, name in enumerate(self.steps) if name in steps]
+        return self._replace(
+            steps=tuple(self.steps[i] for i in kept),
+            input_keys=tuple(self.input_keys[i] for i in kept),
+            cost=Cost(self.cost.seconds * len(kept) / len(self.steps), self.cost.bytes),
+        )
 
     def cloud_info(self, gpu: bool) -> CloudInfo:
         cell = self.cell

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis.groups import measure_names
 
 _ROWS = 12
@@ -39,8 +40,8 @@ def dataset_html(dataset: xr.Dataset) -> str | None:
 
 def _of_results(dataset: xr.Dataset) -> str:
     names = [name for name in ("risk", "accuracy", *measure_names(dataset)) if name in dataset]
-    cells = dataset[[*names, "n_samples"]].reset_coords(drop=True).to_dataframe()
-    cells = cells[cells["n_samples"] > 0].dropna(axis=1, how="all")
+    cells = cell_table(dataset, [*names, "n_samples"])
+    cells = cells.set_index(list(dataset["n_samples"].dims)).dropna(axis=1, how="all")
     return str(
         cells.to_html(
             max_rows=_ROWS, float_format="{:.3g}".format, na_rep="–", show_dimensions=True

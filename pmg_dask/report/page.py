@@ -26,6 +26,7 @@ from pmg_dask.report.html import columns, render
 from pmg_dask.report.material import Material
 from pmg_dask.report.samples import Samples
 from pmg_dask.report.view import ResultsView, main_measures
+from pmg_dask.results.dataset import is_complete, statuses
 
 _BARS = 1_500_000  # in the whole page, at 4 bytes each
 _LEAST_BARS = 10
@@ -83,7 +84,7 @@ def write_report(
     dataset, table = view.dataset, view.correlations
     leading = table[table["lead"]]
     overviews = {name: spec for name, make in charts.OVERVIEWS.items() if (spec := make(view))}
-    longest = max(_LEAST_BARS, _BARS // int((dataset["n_samples"] > 0).sum()))
+    longest = max(_LEAST_BARS, _BARS // statuses(dataset).total())
     diagrams = _diagrams(view, material.bars(longest))
     order = [m for m in dict.fromkeys([*HEADLINES, *view.measures]) if m in view.measures]
     samples = Samples(images, texts, dataset.sizes.get("split", 1))
@@ -114,7 +115,7 @@ def write_report(
         "report.html",
         sizes=sizes,
         counts=terminal.counts(dataset),
-        incomplete=bool(dataset["status"].isin(["pending", "failed"]).any()),
+        incomplete=not is_complete(dataset),
         findings=findings(view),
         sampling=terminal.sampling(dataset),
         bands=terminal.bands(view),

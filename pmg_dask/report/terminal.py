@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import describe
+from pmg_dask._base.axes import AXES, describe
 from pmg_dask._base.console import counted
+from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis.groups import LOG_SIZE
 from pmg_dask.plan.cost import Demand
 from pmg_dask.report.findings import findings
 from pmg_dask.report.text import p_text, paragraph
 from pmg_dask.report.view import ResultsView, some
+from pmg_dask.results.dataset import statuses
 from pmg_dask.results.tally import STATUSES, Tally
 
 _LISTED = 10
@@ -63,11 +67,13 @@ def bands(view: ResultsView) -> pd.DataFrame:
 
 def sampling(dataset: xr.Dataset) -> str:
     """What was done about odd rows, and about classes of unequal size."""
-    n = dataset.get("n_usable", dataset["n_samples"]).values
-    size, comparable = dataset["n_measured"].values, dataset["comparable"].values
+    counted_here = ["n_samples", "n_usable", "n_wild", "n_measured", "n_asked", "comparable"]
+    cells = cell_table(dataset, counted_here)
+    n = cells.get("n_usable", cells["n_samples"]).to_numpy()
+    size, comparable = cells["n_measured"].to_numpy(), cells["comparable"].to_numpy()
     sentences = []
-    if (odd := dataset["n_samples"].values - n).any():
-        wild = int(dataset["n_wild"].sum())
+    if (odd := cells["n_samples"].to_numpy() - n).any():
+        wild = int(cells["n_wild"].sum())
         kinds = {"repeated row": int(odd.sum()) - wild, "wild row": wild}
         rows = " and ".join(counted(count, kind) for kind, count in kinds.items() if count)
         sentences.append(
@@ -77,17 +83,17 @@ def sampling(dataset: xr.Dataset) -> str:
         low, high = size[size < n].min(), size[size < n].max()
         points = f"{low:,}" if low == high else f"{low:,} to {high:,}"
         sentences.append(f"Larger classes were measured on seeded samples of {points} points.")
-    if "n_asked" in dataset and (sampled := dataset["n_asked"] < dataset["n_samples"]).any():
+    if "n_asked" in dataset and (sampled := cells["n_asked"] < cells["n_samples"]).any():
         sentences.append(
             f"In {counted(int(sampled.sum()), 'cell')}, neighbours were found for a seeded sample "
             "of the rows; --neighbour-rows all asks about every row."
         )
     if small := int(((n > 0) & (comparable == 0)).sum()):
-        cells = f"{small:,} of {(n > 0).sum():,} cells"
-        sentences.append(f"Too small for the measures that need a common size: {cells}.")
-    measured = dataset["n_measured"].where(dataset["comparable"] == 1)
-    within = [axis for axis in measured.dims if axis not in ("dataset", "split")]
-    if (measured.fillna(math.inf).min(within) < 0.9 * measured.fillna(0).max(within)).any():
+        share = f"{small:,} of {(n > 0).sum():,} cells"
+        sentences.append(f"Too small for the measures that need a common size: {share}.")
+    apart = [axis for axis in ("dataset", "split") if axis in cells]
+    measured = cells[comparable == 1].groupby(apart or (lambda row: 0))["n_measured"]
+    if (measured.min() < 0.9 * measured.max()).any():
         sentences.append("Classes were measured at unequal sizes, which alone moves the measures.")
     return " ".join(sentences)
 
@@ -96,52 +102,52 @@ def odd_cells(dataset: xr.Dataset, most: int = _LISTED) -> list[str]:
     """A line for each of the cells with the most rows left out, naming the first of those."""
     if "wild_rows" not in dataset:
         return []
-    odd = (dataset["n_samples"] - dataset["n_usable"]).fillna(0).values
-    worst = np.argsort(-odd, axis=None, kind="stable")[: min(most, np.count_nonzero(odd))]
+    cells = cell_table(dataset, ["n_samples", "n_usable", "duplicate_rows", "wild_rows"])
+    odd = (cells["n_samples"] - cells["n_usable"]).fillna(0).to_numpy()
+    worst = np.argsort(-odd, kind="stable")[: min(most, np.count_nonzero(odd))]
     lines = []
-    for position in zip(*np.unravel_index(worst, odd.shape), strict=True):
+    for cell in cells.iloc[worst].to_dict("records"):
         parts = [
             f"{kind} {some(rows.split())}"
             for kind, name in (("repeated rows", "duplicate_rows"), ("wild rows", "wild_rows"))
-            if (rows := dataset[name].values[position])
+            if (rows := cell[name])
         ]
-        lines.append(f"{_cell_name(dataset, position)}: {'; '.join(parts)}")
+        lines.append(f"{_cell_name(cell)}: {'; '.join(parts)}")
     if (rest := int(np.count_nonzero(odd)) - most) > 0:
         lines.append(f"… and {counted(rest, 'more cell')}: `pmg export --table rows` lists them")
     return lines
 
 
-def _cell_name(dataset: xr.Dataset, position: tuple[int, ...]) -> str:
-    dims = map(str, dataset["status"].dims)
-    values = {
-        axis: dataset[axis].values[i : i + 1].item() for axis, i in zip(dims, position, strict=True)
-    }
-    place = {axis: value for axis, value in values.items() if value != ""}
-    return f"class {place.pop('label', '')!r} of {describe(place)}"
+def _cell_name(cell: Mapping[str, Any]) -> str:
+    place = {axis: cell[axis] for axis in AXES if cell.get(axis, "") != ""}
+    return f"class {cell.get('label', '')!r} of {describe(place)}"
 
 
 def counts(dataset: xr.Dataset) -> str:
-    cells = Counter(dataset["status"].values.ravel().tolist())
+    cells = statuses(dataset)
     parts = ", ".join(f"{cells[status]:,} {status}" for status in STATUSES)
-    return f"{cells.total() - cells['']:,} cells: {parts}"
+    return f"{cells.total():,} cells: {parts}"
 
 
 def problems(dataset: xr.Dataset, status: str, most: int = _LISTED) -> list[str]:
     """A line for each of the first cells with this status."""
-    positions = np.argwhere(dataset["status"].values == status)
-    lines = []
-    for position in map(tuple, positions[:most]):
-        lines.append(
-            f"{status}: {_cell_name(dataset, position)}: {dataset['reason'].values[position]}"
-        )
-    if len(positions) > most:
-        lines.append(f"… and {len(positions) - most:,} more: `pmg export` lists them all")
+    cells = cell_table(dataset, ["status", "reason"])
+    cells = cells[cells["status"] == status]
+    lines = [
+        f"{status}: {_cell_name(cell)}: {cell['reason']}"
+        for cell in cells[:most].to_dict("records")
+    ]
+    if len(cells) > most:
+        lines.append(f"… and {len(cells) - most:,} more: `pmg export` lists them all")
     return lines
 
 
 def status(dataset: xr.Dataset) -> str:
-    by_run = xr.Dataset({s: (dataset["status"] == s).sum("label") for s in STATUSES}).to_dataframe()
-    table = by_run[by_run.sum(axis=1) > 0].reset_index().to_string(index=False)
+    cells = cell_table(dataset, ["status"])
+    runs = [axis for axis in AXES if axis in cells]
+    flags = cells.assign(**{each: cells["status"] == each for each in STATUSES})
+    by_run = flags.groupby(runs, sort=False)[list(STATUSES)].sum()
+    table = by_run.reset_index().to_string(index=False)
     listed = problems(dataset, "failed") + problems(dataset, "undefined")
     traceback = dataset.attrs.get("traceback", "").strip()
     return "\n\n".join(filter(None, [counts(dataset), table, "\n".join(listed), traceback]))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis import claims
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
@@ -152,8 +153,7 @@ class ResultsView:
 
     def left_out(self) -> list[tuple[str, int, str]]:
         """Each reason for a missing value, its number of cells, and a few of their classes."""
-        cells = self.dataset[["reason", "status", "comparable"]].to_dataframe()
-        cells = cells[cells["status"] != ""]
+        cells = cell_table(self.dataset, ["reason", "status", "comparable"])
         small = ~cells["comparable"].astype(bool)
         parts = cells["reason"].mask(cells["status"] == "pending", "not computed yet")
         parts = parts + np.where(small, "; correlations at the common size: too few rows", "")
@@ -161,7 +161,7 @@ class ResultsView:
         for text, rows in parts.groupby(parts, sort=False):
             for reason in filter(None, str(text).split("; ")):
                 counts[reason] += len(rows)
-                labels = rows.index.get_level_values("label").unique()
+                labels = cells["label"][rows.index].unique()
                 classes.setdefault(reason, {}).update(dict.fromkeys(map(str, labels)))
         return [(reason, n, some(list(classes[reason]))) for reason, n in counts.most_common()]
 

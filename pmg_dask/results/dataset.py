@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib import metadata
@@ -14,6 +15,7 @@ import numpy as np
 import xarray as xr
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES, describe, natural_order
+from pmg_dask._base.grid import occupied, spread, take
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.screening import rows_of_kind
 from pmg_dask.plan.cells import Plan
@@ -31,18 +33,13 @@ def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
     Odd rows are always counted, but can be listed only with the `source` of the rows.
     """
     cells, recipe = tally.cells, tally.plan.recipe
-    axes = coordinates(tally.plan)
-    coords = {axis: values for axis, (values, _) in axes.items()}
-    index = tuple(at for _, at in axes.values())
     meanings = ABOUT_CELLS | recipe.meanings
     for step in recipe.whole_run.values():
         meanings |= {**step.figures, **step.lists}
-    variables = {}
+    columns = {}
 
-    def add(name: str, values: Any, dtype: Any = float, absent: Any = np.nan) -> None:
-        array = np.full([len(each) for each in coords.values()], absent, dtype)
-        array[index] = np.array(values, dtype)
-        variables[name] = list(coords), array, {"long_name": meanings[name]}
+    def add(name: str, values: Any, dtype: Any = float) -> None:
+        columns[name] = np.array(values, dtype)
 
     runs = [tally.runs[cell.run] for cell in cells]
     screened = [(tally.plan.screened or {}).get(cell.digest, Outcome()) for cell in cells]
@@ -51,26 +48,26 @@ def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
     add("accuracy", [cell.accuracy for cell in cells])
     for name in recipe.meanings:
         add(name, tally.values[name])
-    add("n_samples", [cell.n_samples for cell in cells], np.int64, 0)
+    add("n_samples", [cell.n_samples for cell in cells], np.int64)
     add("duplicates", np.where(np.isnan(copies), merged, copies + np.nan_to_num(merged)))
-    add("n_wild", [each.values.get("wild", 0) for each in screened], np.int64, 0)
-    add("n_usable", [cell.n_usable for cell in cells], np.int64, 0)
-    add("n_measured", [cell.size for cell in cells], np.int64, 0)
-    add("comparable", [cell.comparable for cell in cells], bool, False)
-    add("held_out", [run.held_out for run in runs], bool, False)
-    add("same_rows", [not run.accuracy_given for run in runs], bool, False)
-    if "layer" in coords:
+    add("n_wild", [each.values.get("wild", 0) for each in screened], np.int64)
+    add("n_usable", [cell.n_usable for cell in cells], np.int64)
+    add("n_measured", [cell.size for cell in cells], np.int64)
+    add("comparable", [cell.comparable for cell in cells], bool)
+    add("held_out", [run.held_out for run in runs], bool)
+    add("same_rows", [not run.accuracy_given for run in runs], bool)
+    if any("layer" in run.axes for run in tally.runs):
         add("layer_depth", [run.depth for run in runs])
     if source:
         for name, kind in ("duplicate_rows", "copies"), ("wild_rows", "wild"):
-            add(name, _listed_rows(tally, screened, kind, source), object, "")
+            add(name, _listed_rows(tally, screened, kind, source), object)
     for step in recipe.whole_run.values():
         for name in step.figures:
             add(name, tally.notes[name])
         for name in step.lists:
-            add(name, tally.notes[name], object, "")
-    add("status", np.array(STATUSES, object)[tally.statuses()], object, "")
-    add("reason", _reason_texts(tally), object, "")
+            add(name, tally.notes[name], object)
+    add("status", np.array(STATUSES, object)[tally.statuses()], object)
+    add("reason", _reason_texts(tally), object)
     attrs = {
         "measures": " ".join(recipe.meanings),
         "any_size": " ".join(recipe.any_size()),
@@ -81,7 +78,40 @@ def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
     }
     if tally.traceback and STATUSES.index("failed") in tally.statuses():
         attrs["traceback"] = tally.traceback
-    return xr.Dataset(variables, coords, attrs)
+    return on_axes(tally.plan, columns, meanings).assign_attrs(attrs)
+
+
+def on_axes(
+    plan: Plan, columns: Mapping[str, np.ndarray], meanings: Mapping[str, str]
+) -> xr.Dataset:
+    """Columns with an entry for each of the plan's cells, as variables over its axes."""
+    axes = coordinates(plan)
+    coords = {axis: values for axis, (values, _) in axes.items()}
+    dataset = spread(coords, {axis: at for axis, (_, at) in axes.items()}, columns)
+    for name in columns:
+        dataset.variables[name].attrs["long_name"] = meanings[name]
+    return dataset
+
+
+def statuses(dataset: xr.Dataset) -> Counter[str]:
+    """How many cells have each status."""
+    return Counter(take(dataset["status"], occupied(dataset["n_samples"])).tolist())
+
+
+def is_complete(dataset: xr.Dataset) -> bool:
+    return not statuses(dataset).keys() & {"pending", "failed"}
+
+
+def array_names(plan: Plan) -> set[str]:
+    """All the variables and coordinates that the Dataset of a plan may have."""
+    recipe = plan.recipe
+    names = {"label", *ABOUT_CELLS, *recipe.meanings}
+    names.update(axis for run in plan.runs for axis in run.axes)
+    for step in recipe.whole_run.values():
+        names.update(step.figures, step.lists)
+    if recipe.settings.intervals:
+        names.update(f"{name}_{end}" for name in recipe.meanings for end in ("se", "low", "high"))
+    return names
 
 
 def _listed_rows(tally: Tally, screened: Sequence[Outcome], kind: str, source: Source) -> list[str]:

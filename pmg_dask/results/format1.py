@@ -6,6 +6,12 @@ import statistics
 from collections.abc import Container
 from typing import Any
 
+import numpy as np
+import xarray as xr
+
+from pmg_dask._base.axes import ABOUT_CELLS
+from pmg_dask._base.files import Folder
+from pmg_dask._base.grid import occupied, take
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.tasks import Record
 
@@ -44,6 +50,43 @@ def _size(sizes: list[int], settings: dict[str, Any]) -> int | None:
     needs = [2, 4, 20, settings["k"] + 1, settings["curvature_k"] + 1]
     floor = max([median / 4, *(need for need in needs if need <= median)])
     return min(size for size in sizes if size >= floor)
+
+
+def read_dataset(folder: Folder, from_records: xr.Dataset) -> xr.Dataset | None:
+    """The Zarr group, unless it is damaged. It has no digests, so the records are the check."""
+    try:
+        for name in folder.names():
+            if name in from_records.variables and not _chunks_are_whole(folder, name):
+                return None
+        dataset = xr.open_zarr(folder.url, chunks=None, zarr_format=2, consolidated=True).load()
+        # Zarr keeps no order, and gives text a type that much of xarray and pandas cannot use.
+        order = dict.fromkeys(["accuracy", *dataset.attrs["measures"].split(), *ABOUT_CELLS])
+    except (ValueError, LookupError, RuntimeError, OSError):
+        return None
+    order |= dict.fromkeys(sorted(map(str, dataset)))
+    texts = {n: x.astype(object) for n, x in dataset.variables.items() if x.dtype.kind == "T"}
+    dataset = dataset.assign(texts)[[name for name in order if name in dataset]].drop_encoding()
+    return None if _lacks_a_chunk(folder, dataset, from_records) else dataset
+
+
+def _chunks_are_whole(folder: Folder, array: str) -> bool:
+    """Blosc reads past the end of a chunk that was cut short. Its header gives the full length."""
+    names = [name for name in folder.names(array) if name[0].isdecimal()]
+    return all(
+        data and len(data) == int.from_bytes(data[12:16], "little")
+        for _, data in folder.read_all(names, array)
+    )
+
+
+def _lacks_a_chunk(folder: Folder, dataset: xr.Dataset, from_records: xr.Dataset) -> bool:
+    """Each array was one chunk, which was left out only if it held nothing but blanks."""
+    index = occupied(from_records["n_samples"])
+    for name in dataset.variables.keys() & from_records.variables.keys():
+        if not any(file[0].isdecimal() for file in folder.names(str(name))):
+            values = take(from_records[name], index)
+            if (np.isfinite(values) if values.dtype.kind == "f" else values.astype(bool)).any():
+                return True
+    return False
 
 
 def upgrade_records(records: list[Any], step_keys: Container[str]) -> list[Record]:

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from pmg_dask.results.dataset import coordinates
+from pmg_dask.results.dataset import on_axes
 from pmg_dask.results.tally import Tally
 
 
 def with_intervals(dataset: xr.Dataset, tally: Tally, halves: Sequence[Tally]) -> xr.Dataset:
     """Add `tle_se`, `tle_low` and `tle_high`, and likewise for the other measures."""
-    index = tuple(at for _, at in coordinates(tally.plan).values())
     sizes = np.array([cell.n_samples for cell in tally.cells])
-    variables = {}
+    columns, meanings = {}, {}
     for name in tally.plan.recipe.meanings:
         values = tally.values[name]
         with np.errstate(all="ignore"):  # where a value is undefined
@@ -30,11 +29,9 @@ def with_intervals(dataset: xr.Dataset, tally: Tally, halves: Sequence[Tally]) -
             ("low", "Lower end of the 95% interval of", low),
             ("high", "Upper end of the 95% interval of", high),
         ]:
-            array = np.full(dataset[name].shape, np.nan)
-            array[index] = np.where(np.isnan(values), np.nan, column)
-            attributes = {"long_name": f"{meaning} {name}"}
-            variables[f"{name}_{ending}"] = dataset[name].dims, array, attributes
-    return dataset.assign(variables)
+            columns[f"{name}_{ending}"] = np.where(np.isnan(values), np.nan, column)
+            meanings[f"{name}_{ending}"] = f"{meaning} {name}"
+    return dataset.assign(on_axes(tally.plan, columns, meanings))
 
 
 def _from_halves(tally: Tally, name: str, halves: Sequence[Tally]) -> tuple[np.ndarray, np.ndarray]:

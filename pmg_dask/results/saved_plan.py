@@ -15,6 +15,8 @@ from pmg_dask.plan.sizes import CommonSize
 from pmg_dask.store.runs import Run
 
 FORMAT = 2
+OPENING = b'{"format":'
+"""How the file begins, in every format."""
 
 
 def encode(plan: Plan) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from pmg_dask.measures.outcome import Outcome, average
 from pmg_dask.measures.steps import AcrossClasses, Cost, Sees, WholeRun
 from pmg_dask.plan.cells import Plan
-from pmg_dask.plan.cost import cell_cost
+from pmg_dask.plan.cost import cell_cost, host_bytes
 from pmg_dask.plan.jobs import Job
 from pmg_dask.plan.tasks import Record, RunInfo, Work
 from pmg_dask.store.runs import embeddings_path
@@ -124,7 +124,7 @@ class Tally:
         for column, rows in enumerate(self._rows):
             if repeats := [row for _, *others in rows.values() for row in others]:
                 lacking[repeats, column] = False
-        alike: dict[object, tuple[tuple[str, ...], Cost]] = {}
+        alike: dict[object, tuple[tuple[str, ...], Cost, int]] = {}
         works = []
         for row, (cell, flags) in enumerate(zip(self.cells, lacking.tolist(), strict=True)):
             if not (columns := tuple(column for column, flag in enumerate(flags) if flag)):
@@ -132,10 +132,11 @@ class Tally:
             run = runs[cell.run]
             if (kind := (columns, cell.n_samples, cell.size, cell.draws, run.width)) not in alike:
                 steps = [self._steps[column] for column in columns]
-                alike[kind] = tuple(step.name for step in steps), cell_cost(steps, cell, run.width)
-            names, cost = alike[kind]
+                sizes = cell_cost(steps, cell, run.width), host_bytes(steps, cell, run.width)
+                alike[kind] = tuple(step.name for step in steps), *sizes
+            names, cost, on_host = alike[kind]
             keys = tuple(self._input_keys[column][row] for column in columns)
-            works.append(Work(cell, run, names, keys, cost))
+            works.append(Work(cell, run, names, keys, cost, on_host))
         return works
 
     def missing_jobs(self) -> list[Job]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import msgpack
@@ -12,7 +13,7 @@ from pmg_dask.measures.outcome import Outcome
 if TYPE_CHECKING:
     from pmg_dask._base.files import Folder
 
-FOLDER = "tiles"
+_FOLDER = "tiles"
 
 
 class SavedTiles:
@@ -20,7 +21,7 @@ class SavedTiles:
 
     def __init__(self, folder: Folder, job_key: str, step_key: str) -> None:
         self._folder = folder
-        self._path = f"{FOLDER}/{xxhash.xxh3_128_hexdigest(f'{job_key} {step_key}'.encode())}"
+        self._path = f"{_FOLDER}/{xxhash.xxh3_128_hexdigest(f'{job_key} {step_key}'.encode())}"
 
     def save(self, tile: str, outcome: Outcome) -> None:
         data = msgpack.packb(outcome.data)
@@ -37,3 +38,9 @@ class SavedTiles:
 
     def discard(self) -> None:
         self._folder.remove(self._path)
+
+
+def discard_all(folder: Folder) -> None:
+    names = folder.names(_FOLDER)
+    own = [f"{_FOLDER}/{name}" for name in names if re.fullmatch("[0-9a-f]{32}", name)]
+    folder.remove_files(own if len(own) < len(names) else [_FOLDER])

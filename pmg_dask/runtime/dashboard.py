@@ -22,8 +22,11 @@ from distributed import Client
 from tornado import web
 from tornado.iostream import StreamClosedError
 
+from pmg_dask.runtime.calls import ask
+
 _PAGES, _READERS = "pmg-dask-pages", "pmg-dask-readers"
 _KEPT = 50  # pages of sweeps that have ended
+_SHOW_SECONDS = 10
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 15  # after which a stream says that it is still there, or a proxy might end it
 
@@ -36,15 +39,16 @@ class LivePage:
         self.name = results.rstrip("/").rpartition("/")[2]
         readable = re.sub("[^A-Za-z0-9]+", "-", self.name)[:40].strip("-") or "results"
         self._slug = f"{readable}-{hashlib.sha256(results.encode()).hexdigest()[:6]}"
-        client.run_on_scheduler(_install)
+        ask(client, lambda: client.run_on_scheduler(_install))
 
     def show(self, html: str, state: str) -> None:
         """Any `state` but "running" is the last, and is delivered before this returns."""
         page = {"name": self.name, "html": html, "state": state, "driver": self._client.id}
-        self._client.set_metadata([_PAGES, self._slug], page)
+        client = self._client
+        ask(client, lambda: client.set_metadata([_PAGES, self._slug], page), _SHOW_SECONDS)
         deadline = time.monotonic() + 1
         while state != "running" and time.monotonic() < deadline:
-            if not self._client.get_metadata([_READERS, self._slug], 0):
+            if not ask(client, lambda: client.get_metadata([_READERS, self._slug], 0)):
                 break
             time.sleep(_POLL_SECONDS)
 

@@ -9,9 +9,10 @@ import itertools
 import math
 import pickle
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,60 +21,73 @@ from distributed import Future, KilledWorker
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import AnyWork, Demand, peak_bytes
 from pmg_dask.plan.tasks import Record
-from pmg_dask.runtime.clusters.base import Cluster
+from pmg_dask.runtime import calls
+from pmg_dask.runtime.inspection import Worker
+from pmg_dask.runtime.patience import Patience
 from pmg_dask.runtime.stages import Stages
-from pmg_dask.runtime.workers import Pools, Worker
+from pmg_dask.runtime.workers import Pools
 
 _BATCH_SECONDS = 2.0  # on one core: long against Dask's overhead, short enough to lose
 _LEAST_SECONDS = 0.15
 _LEAST_GPU_SECONDS = 0.7  # launching a batch's kernels costs the same for one class as for many
 _BATCH_BYTES = 2**28
+_MEMORY_SHARE = 0.6  # of a worker's, for the batches that it has been given
 _PIECES = 8
 _DEATHS_ALONE = 2
+_COPIES = 3
 _TICK = 0.1
 
 
-@dataclass
+@dataclass(eq=False)
 class Batch:
     """Cells, or tiles, that travel together."""
 
     works: list[Any]
-    deaths: int = 0  # of workers, while this was a single cell
+    deaths: int = 0  # of workers, while this could not be parted further
 
 
-@dataclass
+@dataclass(eq=False)
 class Flight:
-    """A batch whose tasks have been submitted."""
+    """A batch whose tasks have been submitted. One that is held up gets a second flight."""
 
     batch: Batch
     worker: Worker
     ripser_workers: list[str]
     memory: int
+    host_memory: int
     geometry: Future[Any]
     result: Future[Any]
+    fetched: calls.Answer | None = None
+    began: float = field(default_factory=time.monotonic)
 
 
 class Driver:
-    """Runs the work that a sweep lacks on a cluster."""
+    """Runs the work that a sweep lacks on a cluster. `patience` is for the user's own code."""
 
     def __init__(
-        self, cluster: Cluster, store: str, works: Sequence[AnyWork], stages: Stages
+        self,
+        pools: Pools,
+        store: str,
+        works: Sequence[AnyWork],
+        stages: Stages,
+        patience: Patience | None = None,
     ) -> None:
-        self._client, self._stages = cluster.client, stages
+        self._pools, self._stages, self._patience = pools, stages, patience
         demand = Demand.of(store, works)
-        self._pools = Pools(cluster, demand, stages.uses_gpu)
+        pools.serve(demand, stages.uses_gpu, is_users_code=bool(patience))
         self._fresh = deque(works)
         self._seconds_left = demand.seconds
         # How many times longer than expected the latest batches took.
         self._slowness: deque[float] = deque(maxlen=3)
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
+        self._has_postponed = False
         self._wake = threading.Event()
         self._numbers = itertools.count()
 
     def left(self) -> tuple[int, float]:
         """How many works are not finished, and the seconds that the plan expects of them."""
-        batches = [*self._again, *(flight.batch for flight in self._flights)]
+        batches = {*self._again, *(flight.batch for flight in self._flights)}
         begun = [work.cost.seconds for batch in batches for work in batch.works]
         return len(self._fresh) + len(begun), max(0.0, self._seconds_left) + sum(begun)
 
@@ -81,49 +95,61 @@ class Driver:
         """Yield, several times a second, the records that have arrived, by device."""
         try:
             while self._fresh or self._again or self._flights:
+                self._pools.refresh()
                 self._launch()
                 self._wake.wait(_TICK if self._flights else _TICK / 10)
                 self._wake.clear()
                 yield self._collect()
         finally:
             self._flights.clear()  # a future that nobody holds is cancelled
+            self._pools.cluster.notices.update("cells", [])
 
     def _launch(self) -> None:
-        self._pools.refresh()
-        workers = self._pools.for_geometry
-        tasks_on, bytes_on = Counter[str](), Counter[str]()
+        moving = [flight for flight in self._flights if not self._is_held_up(flight)]
+        if not self._again and not self._fresh:
+            # Only now, since a silent worker may be sound, and finish its batches after all.
+            copies = Counter(flight.batch for flight in self._flights)
+            held_up = copies.keys() - {flight.batch for flight in moving}
+            self._again.extend(batch for batch in held_up if copies[batch] < _COPIES)
+        busy: dict[str, list[Flight]] = {worker.address: [] for worker in self._pools.for_geometry}
         for flight in self._flights:
             if not flight.geometry.done():
-                tasks_on[flight.worker.address] += 1
-                bytes_on[flight.worker.address] += flight.memory
+                busy.get(flight.worker.address, []).append(flight)
         most = 4 * sum(worker.threads for worker in self._pools.workers.values())
-        while workers and (self._again or self._fresh) and len(self._flights) < most:
+        while (self._again or self._fresh) and len(moving) < most:
             # A cell under suspicion runs with nothing else, so that a death can be put down to it.
             suspect = self._again and self._again[0].deaths
-            if self._flights and (suspect or self._flights[0].batch.deaths):
+            if moving and (suspect or moving[0].batch.deaths):
                 return
             following = self._again[0].works[0] if self._again else self._fresh[0]
-            room = [
-                worker
-                for worker in workers
-                if tasks_on[worker.address] < 2 * worker.threads
-                and bytes_on[worker.address] + peak_bytes(following) < worker.memory * 0.6
-            ] or [worker for worker in workers if not tasks_on[worker.address]]
-            if not room:
+            workers = self._pools.for_geometry
+            room = [each for each in workers if self._has_room(each, busy[each.address], following)]
+            if not (room := room or [each for each in workers if not busy[each.address]]):
                 return
-            worker = min(room, key=lambda worker: tasks_on[worker.address] / worker.threads)
-            flight = self._submit(
-                self._again.popleft() if self._again else self._take(worker), worker
-            )
-            self._flights.append(flight)
-            tasks_on[worker.address] += 1
-            bytes_on[worker.address] += flight.memory
+            worker = min(room, key=lambda each: len(busy[each.address]) / each.threads)
+            batch = self._again.popleft() if self._again else self._take(worker)
+            flight = self._submit(batch, worker)
+            for each in self._flights, moving, busy[worker.address]:
+                each.append(flight)
+
+    def _is_held_up(self, flight: Flight) -> bool:
+        troubled = self._pools.troubled.keys()
+        later = flight.ripser_workers if flight.geometry.done() else []
+        return not troubled.isdisjoint([flight.worker.address, *later])
+
+    def _has_room(self, worker: Worker, busy: Sequence[Flight], work: AnyWork) -> bool:
+        # A batch of the user's code never queues, so that its time is its own.
+        slots = worker.threads * (1 if self._patience else 2)
+        memory = peak_bytes(work) + sum(flight.memory for flight in busy)
+        on_host = work.host_bytes + sum(flight.host_memory for flight in busy)
+        fits = max(memory / worker.memory, on_host / worker.host_memory) < _MEMORY_SHARE
+        return len(busy) < slots and fits
 
     def _take(self, worker: Worker) -> Batch:
         """The next cells. Batches shrink towards the end, so that workers finish together."""
         # The least of them, since a worker's first batch also compiles. Nothing is known of the
         # user's own measures until one cell has been timed.
-        slowness = min(self._slowness, default=math.inf if self._stages.recipe.custom else 1)
+        slowness = min(self._slowness, default=math.inf if self._patience else 1)
         slowness = min(max(slowness, 1), 1e9)
         share = (
             slowness
@@ -132,7 +158,10 @@ class Driver:
         )
         least = _LEAST_GPU_SECONDS if worker.gpu else _LEAST_SECONDS
         time_left = min(_BATCH_SECONDS, max(least, share)) / slowness
-        bytes_left = min(_BATCH_BYTES, worker.memory / (16 * worker.threads))
+        if self._patience and not self._pools.can_restart(worker.address):
+            time_left = 0  # one cell that hung would keep the others for good
+        memory = min(worker.memory, worker.host_memory)
+        bytes_left = min(_BATCH_BYTES, memory / (16 * worker.threads))
         works: list[AnyWork] = []
         while self._fresh and (
             not works or (self._fresh[0].cost.seconds <= time_left and bytes_left > 0)
@@ -144,51 +173,106 @@ class Driver:
         return Batch(works)
 
     def _submit(self, batch: Batch, worker: Worker) -> Flight:
-        works = batch.works
-        submit = partial(self._client.submit, priority=-next(self._numbers))  # first in, first out
+        works, client = batch.works, self._pools.cluster.client
+        submit = partial(client.submit, priority=-next(self._numbers))  # first in, first out
         there = self._pools.for_ripser if worker.in_gpu_pool else [worker.address]
         geometry, result = self._stages.submit(submit, works, worker, there)
         for future in geometry, result:
             future.add_done_callback(lambda _: self._wake.set())
-        memory = max(map(peak_bytes, works)) + sum(work.input_bytes for work in works)
-        return Flight(batch, worker, there, memory, geometry, result)
+        inputs = sum(work.input_bytes for work in works)
+        memory, on_host = max(map(peak_bytes, works)), max(work.host_bytes for work in works)
+        return Flight(batch, worker, there, memory + inputs, on_host + inputs, geometry, result)
 
     def _collect(self) -> dict[str, list[Record]]:
         arrived: dict[str, list[Record]] = {}
-        flights, self._flights = self._flights, []
-        for flight in flights:
-            if records := self._outcome(flight):
+        for flight in list(self._flights):
+            if flight in self._flights and (records := self._outcome(flight)):
                 arrived.setdefault(flight.worker.device, []).extend(records)
+        if self._patience:
+            slow = [self._patience.notice(each.batch.works, _age(each)) for each in self._flights]
+            self._pools.cluster.notices.update("cells", filter(None, slow))
         return arrived
 
     def _outcome(self, flight: Flight) -> list[Record]:
-        if flight.result.done():
+        if flight.result.done() and not flight.fetched:
+            flight.fetched = calls.fetch(flight.result)
+            flight.fetched.add_done_callback(lambda _: self._wake.set())
+        if flight.fetched and flight.fetched.done():
             try:
-                records, seconds = pickle.loads(flight.result.result(timeout=10))
-                self._slowness.append(seconds / sum(w.cost.seconds for w in flight.batch.works))
-                return records
-            except KilledWorker:
-                return self._retry(flight.batch)
-            except TimeoutError:
-                pass  # the result went down with its worker
+                records, seconds = pickle.loads(flight.fetched.result())
+            except (KilledWorker, calls.LostResult):
+                return self._retry(flight)
             except Exception as error:
+                self._pools.expire()
+                self._pools.refresh()  # which says so if the scheduler is what has gone
                 raise ClusterError(f"the cluster failed a task: {error!r}") from error
+            works = flight.batch.works
+            self._slowness.append(seconds / sum(work.cost.seconds for work in works))
+            if self._patience:
+                self._patience.learn(works, seconds)
+            self._close(flight.batch)
+            return records
+        if flight.fetched:
+            return []
         live = self._pools.workers
         if flight.worker.address not in live or not any(map(live.get, flight.ripser_workers)):
-            return self._retry(flight.batch)
-        self._flights.append(flight)
-        return []
+            return self._retry(flight)
+        return self._if_overdue(flight, self._patience) if self._patience else []
 
-    def _retry(self, batch: Batch) -> list[Record]:
-        """A worker died. Narrow down whether one of these cells killed it."""
+    def _close(self, batch: Batch) -> None:
+        """Forget every copy of a batch."""
+        self._flights = [flight for flight in self._flights if flight.batch is not batch]
+        if batch in self._again:
+            self._again.remove(batch)
+
+    def _retry(self, flight: Flight) -> list[Record]:
+        """A worker died. Narrow down whether one of these cells killed it, and in which step."""
         self._pools.expire()
-        works = batch.works
+        self._flights.remove(flight)
+        batch, works = flight.batch, flight.batch.works
+        if batch in self._again or any(each.batch is batch for each in self._flights):
+            return []
         if len(works) > 1:
             step = math.ceil(len(works) / _PIECES)
             self._again.extendleft(Batch(works[i : i + step]) for i in range(0, len(works), step))
+        elif len(parts := self._stages.parts(works[0])) > 1:
+            self._again.extendleft(Batch([part]) for part in parts)
         elif batch.deaths < _DEATHS_ALONE:
             self._again.append(Batch(works, batch.deaths + 1))
         else:
             reason = "its worker died each time that it was tried, perhaps for lack of memory"
+            if self._patience:
+                reason = "it crashed its worker each time: try it on this class with pmg.measure"
             return self._stages.failed(works[0], reason)
         return []
+
+    def _if_overdue(self, flight: Flight, patience: Patience) -> list[Record]:
+        """Part a batch that takes too long into its cells, and fail a single one."""
+        works, address = flight.batch.works, flight.worker.address
+        copies = [each for each in self._flights if each.batch is flight.batch]
+        if flight is not copies[-1]:
+            return []  # its worker may be at fault, so the latest copy decides
+        is_overdue = _age(flight) > patience.limit(works)
+        # With no finished cell to compare, one that blocks the rest goes last, but only once.
+        may_hang = patience.is_long(_age(flight)) and not self._slowness and self._fresh
+        postpone = may_hang and not self._has_postponed and self._pools.can_restart(address)
+        if not is_overdue and not postpone:
+            return []
+        for each in copies:
+            if each.worker.address in self._pools.workers:
+                self._pools.abandon(each.worker.address, each.geometry)
+        self._close(flight.batch)
+        if not is_overdue:
+            self._has_postponed = True
+            self._fresh.extend(works)
+            self._seconds_left += sum(work.cost.seconds for work in works)
+        elif len(works) > 1:
+            self._again.extendleft(Batch([work]) for work in reversed(works))
+        else:
+            return self._stages.failed(works[0], patience.reason(works))
+        return []
+
+
+def _age(flight: Flight) -> float:
+    """The seconds for which its first stage has been running."""
+    return 0.0 if flight.geometry.done() else time.monotonic() - flight.began

@@ -16,8 +16,10 @@ from distributed import Future, KilledWorker, Status, get_worker
 
 from pmg_dask.errors import explain
 from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime import calls
 from pmg_dask.runtime.clusters.base import Cluster
-from pmg_dask.runtime.workers import Pools, Worker
+from pmg_dask.runtime.inspection import Worker
+from pmg_dask.runtime.workers import Pools
 
 Report: TypeAlias = Callable[[float, str], None]
 """A job calls this often, with how far it has come and a few words. It raises to stop the job."""
@@ -28,6 +30,7 @@ Job: TypeAlias = Callable[[str, Report], Any]
 _TICK = 0.1
 _REPORT_SECONDS = 0.5
 _FRUITLESS_DEATHS = 3
+_FROZEN_SECONDS = 50
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,11 @@ class JobEnd:
     error: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Flight:
     job: int
     future: Future[Any]
+    fetched: calls.Answer | None = None
 
 
 class Jobs:
@@ -100,16 +104,25 @@ class Jobs:
         free = next(number for number in count() if number not in self._gpu_numbers.values())
         return f"cuda:{self._gpu_numbers.setdefault(worker.address, free) % self._shared_gpus}"
 
+    def _is_frozen(self, address: str) -> bool:
+        """Whether a worker has long been silent, while another has nothing to do."""
+        idle = [each for each in self._pools.for_geometry if each.address not in self._flights]
+        return bool(idle) and self._pools.silent_seconds(address) > _FROZEN_SECONDS
+
     def _check(self, address: str) -> JobEnd | None:
-        job, future = self._flights[address].job, self._flights[address].future
-        if not future.done() and address in self._pools.workers:
+        flight = self._flights[address]
+        job, future = flight.job, flight.future
+        if future.done() and not flight.fetched:
+            flight.fetched = calls.fetch(future)
+        fetched = flight.fetched if flight.fetched and flight.fetched.done() else None
+        if not fetched and address in self._pools.workers and not self._is_frozen(address):
             return None
         del self._flights[address]
         reached, _ = self._reports.pop(str(future.key), (0, ""))
-        if future.done():
+        if fetched:
             try:
-                return JobEnd(job, future.result(timeout=10))
-            except (KilledWorker, TimeoutError, InterruptedError):
+                return JobEnd(job, fetched.result())
+            except (KilledWorker, calls.LostResult, InterruptedError):
                 pass
             except Exception as error:
                 return JobEnd(job, error=explain(error))

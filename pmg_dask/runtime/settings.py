@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
@@ -36,6 +36,7 @@ Line = Annotated[str, _matching(r"[^\r\n]+", "one line")]
 Memory = Annotated[ByteSize, BeforeValidator(_with_unit), Field(ge=2**28)]
 Walltime = Annotated[str, _matching(r"(\d+-)?\d+(:\d+){0,2}", "a time such as 04:00:00")]
 Endpoint = Annotated[str, _matching(r"[\w.-]+:\d+", "a host and port such as 127.0.0.1:8787")]
+PortRange = Annotated[str, _matching(r"\d{1,5}:\d{1,5}", "a range of ports such as 60001:60100")]
 # The Dask operator accepts longer names and dots, and then fails on them.
 KubernetesName = Annotated[
     str,
@@ -82,6 +83,11 @@ class SlurmJob(Pool):
     account: Word | None = Field(default=None, description="The account to charge.")
     walltime: Walltime = Field(default="01:00:00", description="The time limit of each job.")
     directives: tuple[Line, ...] = Field(default=(), description="Further `#SBATCH` options.")
+    request_memory: bool = Field(
+        default=True,
+        description="Pass `memory` as `--mem`, unless a directive asks for memory. Either way, "
+        "workers take `memory` as their limit.",
+    )
 
 
 class SlurmGpuJob(SlurmJob, GpuPool):
@@ -112,7 +118,17 @@ class Slurm(Section):
         default="pmg-slurm",
         description="A folder for logs and keys, which the compute nodes must see.",
     )
-    interface: Word | None = Field(default=None, description="The network to use, such as `ib0`.")
+    interface: Word | None = Field(
+        default=None,
+        description="The driver's network, such as `ib0`. If unset, each job takes the fastest "
+        "that it can reach.",
+    )
+    port: int | None = Field(
+        default=None, ge=1, le=65535, description="The driver's port. If unset, any free one."
+    )
+    worker_ports: PortRange | None = Field(
+        default=None, description="The workers' ports, such as `60001:60100`. If unset, any."
+    )
 
     def pools(self) -> dict[str, SlurmJob]:
         given = {"gpu": self.gpu, "cpu": self.cpu}
@@ -126,7 +142,10 @@ class PodGroup(Pool):
 
 
 class GpuPodGroup(PodGroup, GpuPool):
-    pass
+    resource: Word = Field(
+        default="nvidia.com/gpu",
+        description="What to ask for as a GPU, such as `nvidia.com/mig-1g.10gb`.",
+    )
 
 
 class Kubernetes(Section):
@@ -150,6 +169,11 @@ class Kubernetes(Section):
         "credentials.",
     )
     service_account: str | None = Field(default=None, description="The pods' service account.")
+    user: Annotated[int, Field(ge=0)] | Literal["assigned"] = Field(
+        default=1000,
+        description="The pods' user and group number, which must be able to use the volumes. "
+        '`"assigned"` leaves it to the image, or to OpenShift.',
+    )
     wait: float = Field(default=3600, gt=0, description="Seconds to wait for pods.")
 
     def pools(self) -> dict[str, PodGroup]:

@@ -13,11 +13,12 @@ from typing import Any, Protocol, TypeAlias
 
 from distributed import Future
 
+from pmg_dask.measures import engine
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.plan import run_tasks, tasks
 from pmg_dask.plan.jobs import RunWork
 from pmg_dask.plan.tasks import Record, Work
-from pmg_dask.runtime.workers import Worker
+from pmg_dask.runtime.inspection import Worker
 from pmg_dask.store.embeddings import Store
 
 Submit: TypeAlias = Callable[..., Future[Any]]
@@ -27,15 +28,15 @@ class Stages(Protocol):
     """How one kind of work is run."""
 
     @property
-    def recipe(self) -> Recipe: ...
-
-    @property
     def uses_gpu(self) -> bool: ...
 
     def submit(
         self, submit: Submit, works: list[Any], worker: Worker, cpus: list[str]
     ) -> tuple[Future[Any], Future[Any]]:
         """The task that occupies `worker`, and the one that pickles the records and their time."""
+
+    def parts(self, work: Any) -> list[Any]:
+        """The pieces of one work that can be run apart."""
 
     def failed(self, work: Any, reason: str) -> list[Record]:
         """The records of work that could not be run at all."""
@@ -73,6 +74,10 @@ class CellStages:
         finish = partial(_ripser, self.recipe)
         return geometry, submit(finish, geometry, key=f"cpu-ripser-{token}", workers=cpus)
 
+    def parts(self, work: Work) -> list[Work]:
+        passes = engine.passes([self.recipe.steps[name] for name in work.steps])
+        return [work.only([step.name for step in steps]) for steps in passes]
+
     def failed(self, work: Work, reason: str) -> list[Record]:
         return tasks.failed(work, reason, self.recipe)
 
@@ -94,6 +99,9 @@ class RunStages:
         compute = partial(_of_runs, self.store, works, self.recipe, worker.gpu)
         future = submit(compute, key=f"neighbours-{uuid.uuid4().hex}", workers=[worker.address])
         return future, future
+
+    def parts(self, work: RunWork) -> list[RunWork]:
+        return [work]
 
     def failed(self, work: RunWork, reason: str) -> list[Record]:
         return run_tasks.failed(work, reason, self.recipe)

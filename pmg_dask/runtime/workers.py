@@ -1,4 +1,4 @@
-"""Sorting a cluster's workers into a GPU pool and a CPU pool, as they come and go.
+"""Sorting a cluster's workers into a GPU pool and a CPU pool, as they come, go and fall silent.
 
 Workers need no tags. One that dask-cuda started, or that has a `GPU` resource, is a GPU worker.
 """
@@ -8,152 +8,187 @@ from __future__ import annotations
 import math
 import time
 import uuid
-from dataclasses import dataclass
-from importlib import metadata
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
-from distributed import Future, get_worker
+from distributed import Future
 
-from pmg_dask._base.arrays import device_name, gpu_memory
-from pmg_dask._base.files import Folder
-from pmg_dask.errors import ClusterError, PmgError
+from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
-from pmg_dask.runtime.clusters.base import EMULATED, Cluster
+from pmg_dask.runtime import calls
+from pmg_dask.runtime.clusters.base import Cluster
+from pmg_dask.runtime.inspection import Inspection, Worker, check_python, check_scheduler
 
 _REFRESH_SECONDS = 0.5
+_HURRIED_SECONDS = 0.02  # while there is no worker to use, or one is being inspected
 _SETTLE_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Worker:
-    """What a worker reported of itself."""
-
-    address: str
-    threads: int
-    memory: float  # of the device that runs its kernels
-    in_gpu_pool: bool
-    gpu: bool
-    device: str
-
-
-def inspect_worker(store: str, probe_file: str) -> Worker:
-    """Runs on each new worker."""
-    worker = get_worker()
-    plugins = [type(plugin).__module__ for plugin in worker.plugins.values()]
-    resources = worker.state.total_resources
-    gpu = "GPU" in resources or any(module.startswith("dask_cuda") for module in plugins)
-    if Folder(store).read(probe_file) is None:
-        raise ClusterError(
-            f"the worker at {worker.address} cannot see the store {store}: "
-            "put it on a shared file system or in an object store"
-        )
-    try:
-        memory = gpu_memory() if gpu else worker.memory_manager.memory_limit or math.inf
-    except (ImportError, RuntimeError) as error:
-        raise ClusterError(
-            f"the GPU worker at {worker.address} has no usable GPU: {error}"
-        ) from error
-    pooled = gpu or EMULATED in resources
-    return Worker(worker.address, worker.state.nthreads, memory, pooled, gpu, device_name(gpu))
+_SILENT_SECONDS = 20  # after which a worker's tasks are given to others too
+_LOST_SECONDS = 60  # after which, if there are no others, it is restarted
+_SHUNNED_SECONDS = 600
 
 
 class Pools:
-    """The workers that are up and usable, by what they are used for."""
+    """The workers that are up, by what they are used for.
 
-    def __init__(self, cluster: Cluster, demand: Demand, uses_gpus: bool = True) -> None:
-        """Work that `uses_gpus` goes to the GPU pool if there is one, and other work to all."""
-        self._cluster, self._demand, self._uses_gpus = cluster, demand, uses_gpus
-        self._probes: dict[str, Future[Any]] = {}
-        self._refreshed = -math.inf
-        self._last_usable = self._last_empty = time.monotonic()
-        self._wake_up_task: Future[Any] | None = None
+    Attributes
+    ----------
+    workers
+        All that are connected and have been inspected.
+    troubled
+        What is wrong with those that are given no work for now.
+    """
+
+    def __init__(self, cluster: Cluster, demand: Demand, sends_code: bool = False) -> None:
+        self.cluster, self._sends_code = cluster, sends_code
         self.workers: dict[str, Worker] = {}
+        self.troubled: dict[str, str] = {}
         self.for_geometry: list[Worker] = []
         self.for_ripser: list[str] = []
-        _check_version("the scheduler", _scheduler_version(cluster))
+        self._present: dict[str, calls.Presence] = {}
+        self._inspections: dict[str, Inspection] = {}
+        self._unstarted: dict[str, tuple[str, float]] = {}  # a task, and since when
+        self._shunned: dict[str, float] = {}  # until when
+        self._restarting: set[str] = set()
+        self._abandoned: list[tuple[str, Future[Any]]] = []
+        self._wake_up_task: Future[Any] | None = None
+        self._refreshed = -math.inf
+        self.serve(demand)
+        check_scheduler(cluster.client, sends_code)
+
+    def serve(self, demand: Demand, uses_gpus: bool = True, is_users_code: bool = False) -> None:
+        """Work that `uses_gpus` goes to the GPU pool if there is one, and other work to all.
+
+        The user's code may hold Python's lock for minutes, which silences a sound worker.
+        """
+        self._demand, self._uses_gpus, self._is_users_code = demand, uses_gpus, is_users_code
+        self._last_usable = self._last_empty = time.monotonic()
+        self.for_geometry = []
+        self.expire()
 
     def refresh(self) -> None:
-        """Notice arrivals and losses. Raises if the sweep cannot go on."""
-        now = time.monotonic()
-        if now - self._refreshed < _REFRESH_SECONDS and self.for_geometry and not self._probes:
+        """Notice arrivals and losses. Raises if the work cannot go on."""
+        now, client = time.monotonic(), self.cluster.client
+        is_settled = self.for_geometry and self._inspections.keys() <= self.troubled.keys()
+        is_new = now - self._last_usable < _SETTLE_SECONDS
+        pause = _HURRIED_SECONDS if is_new and not is_settled else _REFRESH_SECONDS
+        if now - self._refreshed < pause:
             return
         self._refreshed = now
-        self._cluster.keep_alive()
-        client = self._cluster.client
-        if client.status != "running":
-            raise ClusterError("the connection to the scheduler was lost")
-        live = set(client.nthreads())
-        self.workers = {address: w for address, w in self.workers.items() if address in live}
-        self._probe(live)
+        self.cluster.keep_alive()
+        self._present = present = calls.roll_call(client)
+        self.workers = {address: w for address, w in self.workers.items() if address in present}
+        self._restarting &= present.keys()
+        self._abandoned = [(a, task) for a, task in self._abandoned if a in present]
+        self._inspect()
+        self.troubled = {a: trouble for a in present if (trouble := self._trouble(a, now))}
+        self.cluster.notices.update("workers", self.troubled.values())
         self._sort()
         if self.for_geometry:
             self._last_usable, self._wake_up_task = now, None
-        elif now - self._last_usable > self._cluster.wait:
-            kind = "GPU worker" if self._cluster.needs_gpu else "worker"
-            raise ClusterError(
-                f"no {kind} joined in {self._cluster.wait:g} s: start one, or set a longer wait"
-            )
-        elif (
-            not live and self._wake_up_task is None
-        ):  # an adaptive cluster grows only for a waiting task
-            self._wake_up_task = client.submit(int, key=f"wake-{uuid.uuid4().hex}")
+        else:
+            self._wait_for_one(now - self._last_usable)
 
     def expire(self) -> None:
-        """Make the next `refresh` ask the scheduler, as a worker is known to have gone."""
+        """Make the next `refresh` ask the scheduler, as a worker is known to have changed."""
         self._refreshed = -math.inf
 
-    def _probe(self, live: set[str]) -> None:
-        client = self._cluster.client
-        if new := sorted(live - self.workers.keys() - self._probes.keys()):
-            # Asked without the package's own code, which a worker may lack.
-            versions = client.run(metadata.version, "pmg-dask", workers=new, on_error="return")
-            for address, version in versions.items():
-                if isinstance(version, OSError):
-                    continue  # it has just gone
-                _check_version(f"the worker at {address}", version)
-                where = self._demand.folder, self._demand.probe_file
-                key = f"inspect-{uuid.uuid4().hex}"
-                self._probes[address] = client.submit(
-                    inspect_worker, *where, key=key, workers=[address]
-                )
-        for address, probe in list(self._probes.items()):
-            if address not in live:
-                del self._probes[address]
-            elif probe.done():
-                del self._probes[address]
-                try:
-                    self.workers[address] = probe.result(timeout=10)
-                except PmgError:
-                    raise
-                except Exception as error:
-                    if address in client.nthreads():
-                        raise ClusterError(f"the worker at {address} failed: {error!r}") from error
+    def silent_seconds(self, address: str) -> float:
+        return self._present[address].silent_seconds
+
+    def can_restart(self, address: str) -> bool:
+        return self._present[address].has_nanny
+
+    def abandon(self, address: str, task: Future[Any]) -> None:
+        """Dask cannot stop a thread. Restart its worker, or else do without it until it ends."""
+        if self.can_restart(address):
+            self._restart(address)
+        else:
+            self._abandoned.append((address, task))
+        self.expire()
+
+    def _restart(self, address: str) -> None:
+        if address not in self._restarting:
+            self._restarting.add(address)
+            calls.restart(self.cluster.client, address)
+
+    def _inspect(self) -> None:
+        self._inspections = {a: each for a, each in self._inspections.items() if a in self._present}
+        for address in self._present.keys() - self.workers.keys() - self._inspections.keys():
+            if self._sends_code:
+                check_python(f"the worker at {address}", self._present[address].python)
+            self._inspections[address] = Inspection(self.cluster.client, address, self._demand)
+        for address, inspection in list(self._inspections.items()):
+            if worker := inspection.outcome():
+                self.workers[address] = worker
+                del self._inspections[address]
+
+    def _trouble(self, address: str, now: float) -> str:
+        presence, who = self._present[address], f"the worker at {address}"
+        if presence.silent_seconds > _SILENT_SECONDS:
+            return f"{who} has stopped answering"
+        if inspection := self._inspections.get(address):
+            if not inspection.has_answered and now - inspection.began > _SILENT_SECONDS / 2:
+                port = address.rpartition(":")[2]
+                return f"{who} has joined, but its port {port} is closed to the scheduler"
+            return ""
+        task, since = self._unstarted.get(address, ("", now))
+        if not presence.unstarted or presence.unstarted != task:
+            self._unstarted[address] = presence.unstarted, now
+        elif now - since > _SILENT_SECONDS:
+            self._shunned[address] = now + _SHUNNED_SECONDS
+        if now < self._shunned.get(address, 0):
+            return f"{who} does not start its tasks: other workers' ports may be closed to it"
+        if self._free_threads(self.workers[address]) < 1:
+            return f"{who} is held by a measure that hangs, and has no nanny to restart it"
+        return ""
+
+    def _free_threads(self, worker: Worker) -> int:
+        held = Counter(address for address, task in self._abandoned if not task.done())
+        return worker.threads - held[worker.address]
 
     def _sort(self) -> None:
-        everyone = list(self.workers.values())
+        left_out = self.troubled.keys() | self._restarting
+        everyone = [
+            replace(worker, threads=self._free_threads(worker))
+            for address, worker in self.workers.items()
+            if address not in left_out
+        ]
         gpu_pool = [worker for worker in everyone if worker.in_gpu_pool]
-        gpus_only = self._uses_gpus and (gpu_pool or self._cluster.needs_gpu)
+        gpus_only = self._uses_gpus and (gpu_pool or self.cluster.needs_gpu)
         candidates = gpu_pool if gpus_only else everyone
+        unknown = self._inspections.keys() - left_out
         if not everyone:
             self._last_empty = time.monotonic()
-        elif self._uses_gpus and self._probes and not self.for_geometry:
+        elif self._uses_gpus and unknown and not self.for_geometry:
             # The other pool may be among the workers that are still being asked.
             candidates = candidates if time.monotonic() - self._last_empty > _SETTLE_SECONDS else []
-        self.for_geometry = [w for w in candidates if w.memory >= self._demand.worker_bytes]
-        if candidates and not self.for_geometry and not self._probes:
+        self.for_geometry = [w for w in candidates if self._demand.fits(w.memory, w.host_memory)]
+        if candidates and not self.for_geometry and not unknown and not left_out:
             self._demand.check_fits(max(w.memory for w in candidates), "the largest worker")
+            self._demand.check_host(min(w.host_memory for w in candidates), "a GPU worker's host")
         cpu_pool = [worker for worker in everyone if not worker.in_gpu_pool]
         self.for_ripser = [worker.address for worker in cpu_pool or everyone]
 
-
-def _scheduler_version(cluster: Cluster) -> object:
-    try:
-        return cluster.client.run_on_scheduler(metadata.version, "pmg-dask")
-    except metadata.PackageNotFoundError as error:
-        return error
-
-
-def _check_version(who: str, version: object) -> None:
-    if version != (own := metadata.version("pmg-dask")):
-        has = f"pmg-dask {version}" if isinstance(version, str) else "no pmg-dask"
-        raise ClusterError(f"{who} has {has}, and this is {own}: install the same version there")
+    def _wait_for_one(self, waited: float) -> None:
+        cluster = self.cluster
+        silent = [a for a in self._present if self.silent_seconds(a) > _SILENT_SECONDS]
+        if silent and self._is_users_code:
+            return
+        for address in silent:
+            if self.silent_seconds(address) > _LOST_SECONDS and self.can_restart(address):
+                self._restart(address)
+        mendable = {address for address in silent if self.can_restart(address)}
+        beyond_help = [why for address, why in self.troubled.items() if address not in mendable]
+        lasting = set(beyond_help).intersection(cluster.notices.current(_LOST_SECONDS / 2))
+        if lasting and waited > _LOST_SECONDS / 2:
+            raise ClusterError(f"no worker can be used: {min(lasting)}")
+        kind = "GPU worker" if cluster.needs_gpu else "worker"
+        if waited > cluster.wait:
+            causes = "; ".join(cluster.notices.current(0)) or "start one, or set a longer wait"
+            raise ClusterError(f"no {kind} joined in {cluster.wait:g} s: {causes}")
+        if waited > _SETTLE_SECONDS and not cluster.notices.current(0):
+            cluster.notices.tell(f"no {kind} has joined yet")
+        if not self._present and self._wake_up_task is None:
+            # An adaptive cluster grows only for a waiting task.
+            self._wake_up_task = cluster.client.submit(int, key=f"wake-{uuid.uuid4().hex}")

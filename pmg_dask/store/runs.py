@@ -24,6 +24,16 @@ def digest(x: np.ndarray) -> str:
     return state.hexdigest()
 
 
+def overall_digest(
+    digests: list[str],
+    names: list[str],
+    predictions: np.ndarray | None,
+    given_accuracies: list[float | None] | None,
+) -> str:
+    predicted = None if predictions is None else digest(predictions)
+    return xxhash.xxh3_128_hexdigest(repr((digests, names, predicted, given_accuracies)).encode())
+
+
 @dataclass(frozen=True)
 class Run:
     """What planning needs to know of a run. The lists have one entry per class."""
@@ -63,9 +73,9 @@ class Run:
         for cloud in clouds:
             digests.append(digest(to_host(cloud)))
             width = cloud.shape[1]
-        predicted = None if classes.predictions is None else digest(classes.predictions)
-        parts = digests, classes.names, predicted, classes.given_accuracies
-        overall = xxhash.xxh3_128_hexdigest(repr(parts).encode())
+        overall = overall_digest(
+            digests, classes.names, classes.predictions, classes.given_accuracies
+        )
         given = classes.given_accuracies is not None
         held_out = given or not is_training(axes.get("split", ""))
         labels = classes.names[: len(digests)]

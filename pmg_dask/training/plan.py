@@ -54,8 +54,10 @@ class Training:
 
     def record(self) -> dict[str, Any] | None:
         """How the store's runs in this place were trained, if a study put them there."""
-        text = Folder(self.store).read(self._record)
-        return None if text is None else json.loads(text)
+        try:
+            return dict(json.loads(Folder(self.store).read(self._record) or ""))
+        except ValueError:  # there is none, or it is damaged
+            return None
 
     def forget(self) -> None:
         """The record of runs that are about to be replaced must not outlive an interruption."""

@@ -116,7 +116,8 @@ def _placement(study: Study, left: Sequence[Training]) -> tuple[Study, Demand, i
         largest.checkpoints,
         tasks=min(len(left), max(1, cpu_count() // threads)),
         seconds=3600.0 * len(left),
-        worker_bytes=_TRAINING_BYTES + int(1.5 * largest.image_bytes),
+        worker_bytes=(memory := _TRAINING_BYTES + int(1.5 * largest.image_bytes)),
+        host_bytes=memory,
         largest=f"training on {largest.dataset}",
         remedy="lower the dataset's image_size",
         probe_file=_PROBE_FILE,
@@ -148,7 +149,7 @@ def _run(
     study, demand, gpus = _placement(study, left)
     if client:
         gpus = 0  # the caller's workers say for themselves whether they have one
-    starting = kinds.start(study, demand, client)
+    starting = kinds.start(study, demand, client, console.print)
     Folder(demand.folder).write(_PROBE_FILE, _PROBE_TEXT)
     with starting as cluster:
         where = _on_gpus(gpus) or cluster.description

@@ -168,16 +168,6 @@ def test_a_damaged_chunk_gives_no_number_and_importing_mends_it(sweep, store, da
     assert (sweep().status == "done").all()
 
 
-def test_a_damaged_record_is_computed_again(sweep, tmp_path):
-    expected = sweep()
-    screened, *_, measured = sorted((tmp_path / "r" / "cells").iterdir())
-    for pack in screened, measured:
-        pack.write_bytes(pack.read_bytes()[:-9])
-    (tmp_path / "r" / ".zmetadata").unlink()
-    assert (pmg.open_results(tmp_path / "r").status == "pending").any()
-    assert_same(sweep(), expected)
-
-
 def test_export_writes_the_documented_columns(sweep, tmp_path):
     found = sweep(measures="tle,gaussian_curvature")
     text = command("export", tmp_path / "r", "--table", "measures").out

@@ -4,6 +4,7 @@ import importlib.util
 import io
 import pkgutil
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import pmg_dask as pmg
+from pmg_dask.errors import DamageWarning
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import embeddings_path
 from tests.helpers import assert_same, command
@@ -137,3 +139,22 @@ def test_the_manuals_import_paths_resolve():
     for module, functions in names.items():
         for name in functions.split():
             assert callable(pkgutil.resolve_name(f"pmg_dask{module}:{name}"))
+
+
+@pytest.mark.parametrize("file", ["tle/0*", "status/0*", "label/0", ".zmetadata"])
+@pytest.mark.parametrize("kept", [None, 0, 0.8])
+def test_a_damaged_dataset_is_read_from_its_records(file, kept):
+    before, path = pmg.open_results("even"), next(Path("even").glob(file))
+    data = path.read_bytes()
+    path.unlink() if kept is None else path.write_bytes(data[: int(kept * len(data))])
+    with warnings.catch_warnings(record=True, action="always", category=DamageWarning) as said:
+        after = pmg.open_results("even")
+    assert_same(after[["tle", "status"]], before[["tle", "status"]])
+    assert said or (file, kept) == (".zmetadata", None)  # as while a sweep runs
+
+
+def test_a_sweep_replaces_only_the_arrays_that_the_release_wrote(client):
+    pmg.open_results("results").tle.rename("mine").to_zarr("results", mode="a", zarr_format=2)
+    pmg.sweep("store.zarr", "results", client, measures="mle", progress=False)
+    assert Path("results/mine/.zarray").exists()
+    assert not Path("results/tle").exists()

@@ -25,3 +25,20 @@ def undisturbed(long_store):
 def _servers(request):
     if request.node.get_closest_marker("servers") and not os.environ.get("PMG_TEST_SERVERS"):
         pytest.skip("needs SLURM, Kubernetes and S3 servers: run it under .ci/servers")
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """A driver in this process gives up on things in seconds, where it would take a minute."""
+    shorter = {
+        "workers._SILENT_SECONDS": 4,
+        "workers._LOST_SECONDS": 8,
+        "notices._LASTING_SECONDS": 0,
+        "patience._LEAST_SECONDS": 4,
+        "jobs._FROZEN_SECONDS": 4,
+        "clusters.slurm_jobs._LEAST_POLL_SECONDS": 1,
+        "clusters.kube_pods._FAULT_SECONDS": 3,
+        "clusters.kubernetes._WATCH_SECONDS": 0.5,
+    }
+    for name, seconds in shorter.items():
+        monkeypatch.setattr(f"pmg_dask.runtime.{name}", seconds)

@@ -1,31 +1,14 @@
-"""Manifests anywhere, and a real API server, operator and object store under .ci/servers.
+"""The objects that a sweep would create. test_kubernetes_sweeps.py creates them."""
 
-There is no kubelet, so the tests stand in for one: they run each pod's command as a process.
-"""
-
-import base64
-import json
-import os
 import re
-import subprocess
-import sys
 import tomllib
-import uuid
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
-import fsspec
 import pytest
-import xarray as xr
 import yaml
-from distributed import Client
 
-import pmg_dask as pmg
-from pmg_dask.runtime.clusters import kubernetes
-from tests.helpers import assert_matches_study, assert_same, command, import_study, refused
-from tests.runtime.watching import assert_succeeds, listening, running, until
+from pmg_dask.runtime.clusters.kube_checks import RIGHTS
+from tests.helpers import command, refused
 
 pytest.importorskip("dask_kubernetes", reason="needs the kubernetes extra")
 
@@ -35,7 +18,7 @@ EXAMPLE = "--config", ROOT / "deploy" / "sweep.toml", "--cluster", "kubernetes"
 
 @pytest.fixture
 def name():
-    return f"t{uuid.uuid4().hex[:8]}"
+    return "sweep"
 
 
 @pytest.fixture
@@ -44,52 +27,8 @@ def config(tmp_path, name):
     file.write_text(
         f'cluster = "kubernetes"\n[kubernetes]\nname = "{name}"\nimage = "pmg"\n'
         f'volumes = {{"{tmp_path}" = "data"}}\n'
-        "[kubernetes.cpu]\ncores = 1\n[kubernetes.gpu]\nemulate = true\n"
     )
     return file
-
-
-def kubectl(*words):
-    return subprocess.run(["kubectl", *words], capture_output=True, text=True, check=True).stdout
-
-
-def get(kind, name=None, cluster=None):
-    which = [name, "--ignore-not-found"] if name else ["-l", f"dask.org/cluster-name={cluster}"]
-    found = json.loads(kubectl("get", kind, *which, "-o", "json") or "null")
-    return found if name else found["items"]
-
-
-def run_pod(stack, spec, folder, **options):
-    """Do what a kubelet would, with its mounts under `folder` and its service on loopback."""
-
-    def localise(text):
-        text = re.sub(r"[\w-]+-scheduler\.default\.svc", "127.0.0.1", text)
-        return text.replace("/etc/pmg", str(folder))
-
-    (container,) = spec["containers"]
-    volumes = {volume["name"]: volume for volume in spec["volumes"]}
-    for mount in container["volumeMounts"]:
-        volume, files = volumes[mount["name"]], {}
-        if "secret" in volume:
-            data = get("secret", volume["secret"]["secretName"])["data"]
-            files = {key: base64.b64decode(value).decode() for key, value in data.items()}
-        elif "configMap" in volume:
-            files = get("configmap", volume["configMap"]["name"])["data"]
-        for key, text in files.items():
-            path = Path(localise(mount["mountPath"]), key)
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(localise(text))
-    assert container["command"] == ["python"]
-    words = [localise(word).replace("$$", "$") for word in container["args"]]
-    environment = os.environ | {each["name"]: each["value"] for each in container["env"]}
-    return stack.enter_context(running([sys.executable, *words], env=environment, **options))
-
-
-def run_deployments(stack, name, folder):
-    until(lambda: len(get("deployments", cluster=name)) == 3)
-    deployments = get("deployments", cluster=name)
-    return [run_pod(stack, each["spec"]["template"]["spec"], folder) for each in deployments]
 
 
 def test_the_example_manifest_is_what_a_dry_run_prints():
@@ -132,48 +71,33 @@ def test_paths_that_pods_cannot_see(store, config):
     assert "names an image" in refused("run", store, "--out", "r", "--cluster", "kubernetes")
 
 
-@pytest.mark.servers
-def test_the_api_server_accepts_the_example():
-    file = str(ROOT / "deploy" / "kubernetes.yaml")
-    assert kubectl("create", "--dry-run=server", "--validate=strict", "-f", file).count("\n") == 3
+def test_a_slice_of_a_gpu_and_an_assigned_user(store, tmp_path, config):
+    mig = "nvidia.com/mig-1g.10gb"
+    with config.open("a") as file:
+        file.write(f'user = "assigned"\n[kubernetes.gpu]\nresource = "{mig}"\n')
+    text = command("run", store, "--out", tmp_path / "r", "--config", config, "--dry-run").out
+    _, cluster = yaml.safe_load_all(text)
+    pod = cluster["spec"]["worker"]["spec"]
+    assert pod["containers"][0]["resources"]["limits"] == {
+        "cpu": "4",
+        "memory": "16384Mi",
+        mig: "1",
+    }
+    assert pod["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
 
 
-@pytest.mark.servers
-def test_a_job_on_an_object_store(data, tmp_path, config, name, client):
-    fsspec.filesystem("s3").mkdir(name)
-    store, out = import_study(data, f"s3://{name}/store"), f"s3://{name}/results"
-    words = "run", store, "--out", out, "--config", config, "--submit"
-    assert f"Submitted DaskJob {name}" in command(*words).out
-    assert "already exists" in refused(*words)
-    with ExitStack() as stack:
-        pods = run_deployments(stack, name, tmp_path / "mounts")
-        assert get("service", f"{name}-scheduler")["spec"]["type"] == "ClusterIP"
-        runner = until(lambda: get("pod", f"{name}-runner"))["spec"]
-        assert_succeeds(run_pod(stack, runner, tmp_path / "mounts", stderr=subprocess.PIPE))
-        assert ("127.0.0.1", 8787) in listening(pods)
-        with pytest.raises(OSError, match=r"reset by peer|Timed out"):
-            Client("tcp://127.0.0.1:8786", timeout=1)
-    assert_matches_study(data, out)
-    local = pmg.sweep(import_study(data, tmp_path / "s"), tmp_path / "r", client, progress=False)
-    assert_same(xr.open_zarr(out, chunks=None), local)
-
-    done = json.dumps({"status": {"phase": "Succeeded"}})
-    kubectl("patch", "pod", f"{name}-runner", "--subresource=status", "--type=merge", "-p", done)
-    until(lambda: get("daskjob", name)["status"]["jobStatus"] == "Successful")
-    until(lambda: not get("daskcluster", name))
-    for kind, suffix in ("secret", "keys"), ("configmap", "config"), ("daskworkergroup", "gpu"):
-        assert get(kind, f"{name}-{suffix}")["metadata"]["ownerReferences"][0]["name"] == name
+def test_a_gpu_pod_needs_main_memory_too(store, tmp_path, config):
+    with config.open("a") as file:
+        file.write('[kubernetes.gpu]\ngpus = 4\nmemory = "1Gi"\n')
+    line = refused("run", store, "--out", tmp_path / "r", "--config", config, "--dry-run")
+    assert "each GPU worker, beside its GPU, has 0.2 GiB" in line
 
 
-@pytest.mark.servers
-def test_a_cluster_on_a_shared_volume(store, tmp_path, config, name, client, monkeypatch):
-    # Forwarding a port takes a kubelet. The pod's own ports are on loopback here.
-    pod = SimpleNamespace(portforward=lambda port, local_port: nullcontext(port))
-    real = kubernetes._ready_scheduler
-    monkeypatch.setattr(kubernetes, "_ready_scheduler", lambda kube: real(kube) or pod)
-    with ThreadPoolExecutor() as pool, ExitStack() as stack:
-        sweep = pool.submit(pmg.sweep, store, tmp_path / "r", config=config, progress=False)
-        run_deployments(stack, name, tmp_path / "mounts")
-        found = sweep.result(timeout=120)
-    assert_same(found, pmg.sweep(store, tmp_path / "local", client, progress=False))
-    until(lambda: not get("daskcluster", name))
+def test_the_shipped_role_grants_exactly_what_is_checked():
+    _, role, _ = yaml.safe_load_all((ROOT / "deploy" / "kubernetes-rbac.yaml").read_text())
+    granted = {
+        (*rule["apiGroups"], resource): rule["verbs"]
+        for rule in role["rules"]
+        for resource in rule["resources"]
+    }
+    assert granted == RIGHTS

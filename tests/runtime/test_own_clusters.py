@@ -142,7 +142,7 @@ def test_classes_past_a_limit_are_refused_before_starting(client, tmp_path, monk
     assert "class 'huge' of model=model seed=0 has 30,001 points" in line
     assert "--sample-size" in line
 
-    monkeypatch.setattr(local, "MEMORY_LIMIT", 2**30)
+    monkeypatch.setattr(local, "memory_limit", lambda: 2**30)
     line = refused(*common, "--sample-size", 20_000, "--cluster", "local")
     assert "class 'huge' of model=model seed=0, with 20,000 points, needs about" in line
     inspect = workers.Pools._sort

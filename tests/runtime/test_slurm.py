@@ -1,9 +1,12 @@
 """Job scripts anywhere, and sweeps through a real SLURM under .ci/servers."""
 
+import os
 import re
 import shlex
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,7 @@ pytest.importorskip("dask_jobqueue", reason="needs the slurm extra")
 EXAMPLE = Path(__file__).parents[2] / "deploy" / "sweep.toml"
 CPU = '[slurm.cpu]\ncores = 1\nmemory = "2G"\n'
 GPU = '[slurm.gpu]\ncores = 1\nmemory = "2G"\nemulate = true\n'
+APART = f'{CPU}directives = ["-w node1"]\n{GPU}directives = ["-w node2"]\n'
 
 
 @pytest.fixture
@@ -33,8 +37,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def options(tmp_path, folder):
-    def write(pools, setup=""):
-        head = f'[slurm]\ninterface = "lo"\ndirectory = "{folder}"\nsetup = ["{setup}"]\n'
+    def write(pools, setup="", general=""):
+        head = f'[slurm]\n{general}\ndirectory = "{folder}"\nsetup = ["{setup}"]\n'
         (tmp_path / "sweep.toml").write_text(head + '[slurm.driver]\nmemory = "2G"\n' + pools)
         return "--cluster", "slurm", "--config", tmp_path / "sweep.toml"
 
@@ -42,7 +46,9 @@ def options(tmp_path, folder):
 
 
 def jobs(*filters):
-    done = subprocess.run(["squeue", "-h", "-o", "%i", *filters], capture_output=True, check=True)
+    done = subprocess.run(
+        ["squeue", "--all", "-h", "-o", "%i", *filters], capture_output=True, check=True
+    )
     return done.stdout.decode().split()
 
 
@@ -61,6 +67,13 @@ def test_a_dry_run_prints_the_scripts(store, tmp_path):
         assert expected in cpu
 
 
+@pytest.mark.parametrize("line", ["request_memory = false", 'directives = ["--mem-per-cpu=2G"]'])
+def test_memory_need_not_be_requested(store, tmp_path, options, line):
+    script = command("run", store, "--out", tmp_path / "r", *options(CPU + line), "--dry-run").out
+    assert "--mem=" not in script
+    assert "--memory-limit 2.00GiB" in script
+
+
 def test_text_cannot_add_lines_to_a_script(store, tmp_path, options):
     for line in 'partition = "a\\nrm x"', 'directives = ["--x\\nrm x"]', 'walltime = "soon"':
         assert "slurm.cpu" in refused("run", store, "--out", tmp_path / "r", *options(CPU + line))
@@ -69,15 +82,15 @@ def test_text_cannot_add_lines_to_a_script(store, tmp_path, options):
 @pytest.mark.servers
 def test_the_cifar100_study_with_both_pools(data, tmp_path, folder, options, client):
     store, out = import_study(data, tmp_path / "s"), tmp_path / "r"
-    with driver(store, out, *options(CPU + GPU)) as sweep:
+    with driver(store, out, *options(APART)) as sweep:
         key = until(lambda: next(folder.glob("*/key.pem"), None))
         wait_for_results(out)
         assert not (key.stat().st_mode | key.parent.stat().st_mode) & 0o077
-        assert len(jobs("-t", "running")) == 2
+        assert len(jobs("-w", "node1")) == len(jobs("-w", "node2")) == 1
         logs = "".join(log.read_text() for log in folder.glob("*.log"))
-        (port,) = set(re.findall(r"Registered to: +tls://127.0.0.1:(\d+)", logs))
+        (port,) = set(re.findall(r"Registered to: +tls://10.77.0.10:(\d+)", logs))
         with pytest.raises(OSError, match=r"reset by peer|Timed out"):
-            Client(f"tcp://127.0.0.1:{port}", timeout=1)
+            Client(f"tcp://10.77.0.10:{port}", timeout=1)
         assert "1 GPU worker and 1 CPU worker" in assert_succeeds(sweep)
     assert_matches_study(data, out)
     assert_same(pmg.open_results(out), pmg.sweep(store, tmp_path / "local", client, progress=False))
@@ -134,9 +147,11 @@ def test_the_driver_as_a_job_survives_scancel(long_store, undisturbed, tmp_path,
 def test_jobs_that_cannot_work_are_reported(store, tmp_path, options):
     common = "run", store, "--out", tmp_path / "r"
     assert "invalid partition" in refused(*common, *options(CPU + 'partition = "nope"'))
-    assert "refuses the gpu job" in refused(*common, *options(GPU + "gpus = 8"))
+    assert "refuses the gpu job" in refused(*common, *options(GPU + "gpus = 2"))
     line = refused(*common, *options(CPU, setup="echo no such module; exit 1"))
     assert "end before their workers join: no such module" in line
+    line = refused(*common, *options(CPU + 'partition = "hidden"\nwalltime = "03:00:00"'))
+    assert "never start the cpu pool's jobs: PartitionTimeLimit" in line
     until(lambda: not jobs())
 
 
@@ -146,3 +161,68 @@ def test_the_one_node_example(store, tmp_path):
     words = ["sbatch", "--wait", *small, script, store, tmp_path / "r", "--cluster", "local"]
     subprocess.run(words, cwd=tmp_path, check=True)
     assert (pmg.open_results(tmp_path / "r").status == "done").all()
+
+
+@contextmanager
+def changed(change, undo):
+    subprocess.run(shlex.split(change), check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(shlex.split(undo), check=True)
+
+
+def closed(port, host=""):
+    rule = f"ipproto tcp dport {port} prohibit"
+    ip = f"ip -n {host}" if host else "ip"
+    return changed(f"{ip} rule add {rule}", f"{ip} rule del {rule}")
+
+
+@pytest.mark.servers
+def test_a_sweep_survives_the_loss_of_a_node(long_store, undisturbed, tmp_path, options, hasty):
+    out, spread = tmp_path / "r", CPU + 'count = 2\ndirectives = ["--exclusive"]'
+    with ThreadPoolExecutor() as pool:
+        sweep = pool.submit(command, "run", long_store, "--out", out, *options(spread))
+        wait_for_results(out)
+        with changed("ip link set cable2 down", "ip link set cable2 up"):
+            result = sweep.result(timeout=120)
+    assert result.code == 0, result.err
+    assert "the worker at tls://10.77.0.2" in result.err
+    assert_same(pmg.open_results(out), undisturbed)
+    assert_nothing_saved_twice(out)
+    until(lambda: not jobs())
+
+
+@pytest.mark.servers
+def test_a_closed_port_is_named(store, tmp_path, options, hasty):
+    ports = 'port = 60000\nworker_ports = "60001:60009"'
+    words = "run", store, "--out", tmp_path / "r", *options(APART, general=ports)
+    with closed(60000, "node2"):
+        assert "cannot reach the driver's port 60000" in refused(*words)
+    with closed("60001-60009"):
+        assert re.search(r"its port 6000\d is closed to the scheduler", refused(*words))
+    until(lambda: not jobs())
+    with closed("60001-60009", "node1"):  # the CPU pool cannot fetch from the GPU pool
+        result = command(*words)
+    assert "24 done" in result.err
+    assert "other workers' ports may be closed to it" in result.err
+    until(lambda: not jobs())
+
+
+@pytest.mark.servers
+def test_a_drained_partition_and_the_users_variables(store, tmp_path, options):
+    variables = {"SQUEUE_PARTITION": "test", "SBATCH_PARTITION": "nope", "SCANCEL_STATE": "S"}
+    words = options(CPU + 'count = 2\npartition = "hidden"')
+    update = "scontrol update NodeName=node[1-2] State"
+    with ExitStack() as stack:
+        with changed(f"{update}=DRAIN Reason=test", f"{update}=RESUME"):
+            start = driver(store, tmp_path / "r", *words, env=os.environ | variables)
+            sweep = stack.enter_context(start)
+            assert any("has jobs in SLURM's queue: " in line for line in sweep.stderr)
+            assert len(jobs("-p", "hidden")) == len(jobs()) == 2
+            job = process("run", store, "--out", tmp_path / "q", *words, "--submit").stdout.split()[
+                2
+            ]
+            subprocess.run(["scancel", job.rstrip(".")], check=True)
+        assert_succeeds(sweep)
+    until(lambda: not jobs())

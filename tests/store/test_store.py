@@ -8,7 +8,8 @@ import pytest
 import zarr
 
 import pmg_dask as pmg
-from pmg_dask.store import embeddings as store_module
+from pmg_dask._base.files import Folder
+from pmg_dask.store import layout
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import embeddings_path
 from tests.helpers import assert_same, command, refused, small_run
@@ -33,7 +34,7 @@ def test_plain_zarr_reads_the_rows_sorted_by_class(tmp_path):
 
 
 def test_a_class_is_read_without_the_rest(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "_CHUNK_BYTES", 1200)  # 25 rows
+    monkeypatch.setattr(layout, "_CHUNK_BYTES", 1200)  # 25 rows
     run = small_run()
     pmg.add_run(tmp_path / "s", **run)
     (stored,) = Store(tmp_path / "s").runs()
@@ -72,25 +73,29 @@ def test_different_data_needs_replace(store, tmp_path, changed):
 def test_an_interrupted_import_leaves_the_store_as_it_was(store, tmp_path, monkeypatch, model):
     """Stop at every write in turn."""
     runs = Store(store).runs()
-    original = zarr.storage.LocalStore.set
+    set_chunk, write = zarr.storage.LocalStore.set, Folder.write
     for allowed in range(100):
         copy = shutil.copytree(store, tmp_path / f"copy{allowed}")
         budget = iter(range(allowed))
 
-        async def limited(self, *args, budget=budget):
-            if next(budget, None) is None:
-                raise OSError("No space left on device")
-            await original(self, *args)
+        def limited(original, budget=budget):
+            def call(*arguments):
+                if next(budget, None) is None:
+                    raise OSError("No space left on device")
+                return original(*arguments)
+
+            return call
 
         with monkeypatch.context() as patch:
-            patch.setattr(zarr.storage.LocalStore, "set", limited)
+            patch.setattr(zarr.storage.LocalStore, "set", limited(set_chunk))
+            patch.setattr(Folder, "write", limited(write))
             try:
                 pmg.add_run(copy, **small_run(9), model=model, replace=True)
                 break
             except OSError:
                 pass
         assert Store(copy).runs() == runs
-        assert all(map(Store(copy)._is_intact, runs))
+        assert not pmg.add_run(copy, **small_run(0), model="a")  # which reads all of it
         assert pmg.add_run(copy, **small_run(9), model=model, replace=True)
     assert 5 < allowed < 99
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask.config
@@ -14,6 +15,7 @@ from distributed import Client, LocalCluster, Security
 
 from pmg_dask._base.console import counted
 from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import GpuPool, Pool
 
 LOOPBACK = "127.0.0.1"
@@ -47,7 +49,8 @@ class Cluster:
     dashboard: str
     wait: float  # seconds without a usable worker after which the sweep gives up
     needs_gpu: bool = False  # then geometry waits for GPU workers, and never goes to the others
-    keep_alive: Callable[[], None] = lambda: None  # called regularly, to replace workers or raise
+    keep_alive: Callable[[], None] = lambda: None  # called regularly; raises if workers never come
+    notices: Notices = field(default_factory=Notices)
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,34 @@ def scheduler(dashboard: str | None, **options: Any) -> Iterator[Client]:
         yield client
 
 
+@contextmanager
+def watching(look: Callable[[], None], seconds: float) -> Iterator[Callable[[], None]]:
+    """Call `look` again and again on a thread, since a queue may be slow to answer.
+
+    What this gives is a cluster's `keep_alive`, which raises what `look` has raised.
+    """
+    ended, errors = threading.Event(), list[Exception]()
+
+    def watch() -> None:
+        try:
+            while not ended.wait(seconds):
+                look()
+        except Exception as error:
+            errors.append(error)
+
+    def keep_alive() -> None:
+        if errors:
+            raise errors[0]
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield keep_alive
+    finally:
+        ended.set()
+        thread.join()
+
+
 def address_of(client: Any) -> str:
     return str(client.scheduler.address)
 
@@ -117,9 +148,13 @@ def tls_options(folder: str) -> list[str]:
 
 
 def describe_pools(pools: Mapping[str, Pool], demand: Demand) -> str:
-    """The pools in words. Refuses a class that the CPU workers would have to take and cannot."""
-    if "gpu" not in pools:
-        demand.check_fits(pools["cpu"].memory / pools["cpu"].cores, "each CPU worker")
+    """The pools in words. Refuses a class that their workers would have to take and cannot."""
+    for name, pool in pools.items():
+        each = pool.memory / WorkerCommand.of(pool).processes
+        if isinstance(pool, GpuPool) and not pool.emulate:
+            demand.check_host(each, "each GPU worker, beside its GPU,")
+        elif name == "gpu" or "gpu" not in pools:
+            demand.check_fits(each, f"each {name.upper()} worker")
     counts = {name: pool.count * WorkerCommand.of(pool).processes for name, pool in pools.items()}
     return " and ".join(counted(n, f"{name.upper()} worker") for name, n in counts.items())
 

@@ -13,6 +13,7 @@ from distributed.versions import VersionMismatchWarning
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import Cluster, address_of
+from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import ClusterSettings
 
 
@@ -29,13 +30,20 @@ def describe(settings: ClusterSettings, demand: Demand) -> str:
     return f"the cluster at {settings.cluster}"
 
 
-def borrow(client: Client, settings: ClusterSettings) -> Cluster:
+def borrow(client: Client, settings: ClusterSettings, notices: Notices) -> Cluster:
     description = f"the cluster at {address_of(client)}"
-    return Cluster(client, description, client.dashboard_link, settings.wait, settings.needs_gpu)
+    return Cluster(
+        client,
+        description,
+        client.dashboard_link,
+        settings.wait,
+        settings.needs_gpu,
+        notices=notices,
+    )
 
 
 @contextmanager
-def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand, notices: Notices) -> Iterator[Cluster]:
     """Reach a scheduler by its address or its scheduler file."""
     security = None
     if tls := settings.tls:
@@ -48,7 +56,7 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
     # A job that starts along with its scheduler sets `wait`; a mistyped address should fail fast.
     timeout = settings.wait if "wait" in settings.model_fields_set else 10
     with open_client(str(settings.cluster), security, timeout) as client:
-        yield borrow(client, settings)
+        yield borrow(client, settings, notices)
 
 
 def open_client(address: str, security: Security | None, timeout: float) -> Client:

@@ -6,6 +6,7 @@ To add a kind, write a module with the functions of `ClusterKind` or `Queue`, an
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, runtime_checkable
 
@@ -16,6 +17,7 @@ from pmg_dask.errors import InputError
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters import existing, kubernetes, local, slurm
 from pmg_dask.runtime.clusters.base import Cluster
+from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import ClusterSettings
 
 
@@ -28,7 +30,9 @@ class ClusterKind(Protocol):
     def describe(self, settings: ClusterSettings, demand: Demand) -> str:
         """Where the work would run, in words. Refuses work that would not fit there."""
 
-    def start(self, settings: ClusterSettings, demand: Demand) -> AbstractContextManager[Cluster]:
+    def start(
+        self, settings: ClusterSettings, demand: Demand, notices: Notices
+    ) -> AbstractContextManager[Cluster]:
         """A running cluster. Whatever this starts, it stops when the block ends."""
 
 
@@ -73,12 +77,15 @@ def queue(settings: ClusterSettings) -> Queue:
 
 
 def start(
-    settings: ClusterSettings, demand: Demand, client: Client | None = None
+    settings: ClusterSettings, demand: Demand, client: Client | None, say: Callable[[str], None]
 ) -> AbstractContextManager[Cluster]:
     """The caller's own cluster if there is a `client`, and otherwise the one in the settings."""
+    notices = Notices(say)
     if client:
-        return nullcontext(existing.borrow(client, settings))
-    return check(settings).start(settings, demand)
+        return nullcontext(existing.borrow(client, settings, notices))
+    if kubernetes.is_runner(settings):
+        return kubernetes.join_from_inside(settings, demand, notices)
+    return check(settings).start(settings, demand, notices)
 
 
 def preview(settings: ClusterSettings, demand: Demand, out: str, submit: bool) -> tuple[str, str]:

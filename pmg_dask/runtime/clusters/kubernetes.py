@@ -6,33 +6,37 @@ exactly what would be applied, and so that readiness is judged by the pods thems
 
 from __future__ import annotations
 
+import importlib.util
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
 
 import yaml
 
 from pmg_dask._base.extras import require
 from pmg_dask.errors import ClusterError, InputError
 from pmg_dask.plan.cost import Demand
-from pmg_dask.runtime.clusters import manifests
+from pmg_dask.runtime.clusters import existing, kube_checks, manifests
 from pmg_dask.runtime.clusters.base import (
     LOOPBACK,
     Cluster,
     describe_pools,
     driver_arguments,
     new_keys,
+    watching,
 )
-from pmg_dask.runtime.clusters.existing import open_client
+from pmg_dask.runtime.clusters.kube_api import Api, ApiFault, Refusal, connect
+from pmg_dask.runtime.clusters.kube_pods import Pods
 from pmg_dask.runtime.clusters.manifests import Manifest
+from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import ClusterSettings, Kubernetes
 
-T = TypeVar("T")
-
 _OPERATOR_SECONDS = 60
-_STUCK = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CrashLoopBackOff")
+_WATCH_SECONDS = 10
+_SUBMIT_SECONDS = 5, 90  # the least and the most for which a submitted sweep's pods are watched
 
 
 def check(settings: ClusterSettings) -> None:
@@ -56,13 +60,27 @@ def scripts(settings: ClusterSettings, demand: Demand, out: str | None) -> str:
 
 
 def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
-    kube = _section(settings)
+    """Stays while pods are being started, since one that cannot start would tell nobody."""
+    kube, notices = _section(settings), Notices()
     describe(settings, demand)
-    _create(kube, _objects(settings, demand, out), new_keys()[1])
+    objects = _objects(settings, demand, out)
+    with connect(kube.namespace) as api, ExitStack() as undo:
+        kube_checks.check_all(api, kube, objects, submits=True)
+        _create(api, kube, objects, new_keys()[1], undo)
+        pods, began = Pods(api, kube, notices), time.monotonic()
+
+        def has_settled() -> bool:
+            pods.look()
+            return not pods.is_starting and time.monotonic() - began > _SUBMIT_SECONDS[0]
+
+        _until(has_settled, _SUBMIT_SECONDS[1])
+        undo.pop_all()
     kubectl = f"kubectl -n {kube.namespace}"
     return (
         f"Submitted DaskJob {kube.name}.\n"
-        f"Progress:  {kubectl} logs -f {kube.name}-runner\n"
+        + "".join(f"Waiting:   {text}\n" for text in notices.current(0))
+        + f"Progress:  {kubectl} logs -f {kube.name}-runner\n"
+        f"Pods:      {kubectl} get pods -l {manifests.CLUSTER_LABEL}={kube.name}\n"
         f"Dashboard: {kubectl} port-forward deployment/{kube.name}-scheduler "
         f"{manifests.DASHBOARD_PORT}, then http://{LOOPBACK}:{manifests.DASHBOARD_PORT}/sweep\n"
         f"Stop it or clear it away: {kubectl} delete daskjob {kube.name}"
@@ -70,25 +88,49 @@ def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
 
 
 @contextmanager
-def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand, notices: Notices) -> Iterator[Cluster]:
     kube = _section(settings)
     description = describe(settings, demand)
     security, files = new_keys()
-    owner = _create(kube, _objects(settings, demand, None), files)
-    with ExitStack() as stack:
-        stack.callback(owner.delete, propagation_policy="Background")
-        # The operator calls a cluster Running before it has a pod, so the pods are what is asked.
-        pod = _until(lambda: _ready_scheduler(kube), kube.wait, "the scheduler's pod is not ready")
-        port = stack.enter_context(pod.portforward(manifests.SCHEDULER_PORT, local_port=None))
-        web = stack.enter_context(pod.portforward(manifests.DASHBOARD_PORT, local_port=None))
-        client = stack.enter_context(open_client(f"tls://{LOOPBACK}:{port}", security, 60))
+    objects = _objects(settings, demand, None)
+    with connect(kube.namespace) as api, ExitStack() as stack:
+        kube_checks.check_all(api, kube, objects, submits=False)
+        _create(api, kube, objects, files, stack)
+        pods = Pods(api, kube, notices)
+
+        def has_scheduler() -> bool:
+            """The operator calls a cluster Running before it has a pod, so the pods are asked."""
+            pods.look()
+            return bool(pods.ready_scheduler)
+
+        if not _until(has_scheduler, kube.wait):
+            causes = "; ".join(notices.current(0)) or "it has no pod"
+            raise ClusterError(f"after {kube.wait:g} s, the scheduler is not ready: {causes}")
+        port = stack.enter_context(api.forwarding(pods.ready_scheduler, manifests.SCHEDULER_PORT))
+        web = stack.enter_context(api.forwarding(pods.ready_scheduler, manifests.DASHBOARD_PORT))
+        client = stack.enter_context(existing.open_client(f"tls://{LOOPBACK}:{port}", security, 60))
+        keep_alive = stack.enter_context(watching(_tolerant(pods), _WATCH_SECONDS))
         link = f"http://{LOOPBACK}:{web}/status"
+        yield Cluster(client, description, link, kube.wait, bool(kube.gpu), keep_alive, notices)
 
-        def keep_alive() -> None:
-            if not client.nthreads():
-                _pods(kube, "worker")
 
-        yield Cluster(client, description, link, kube.wait, bool(kube.gpu), keep_alive)
+def is_runner(settings: ClusterSettings) -> bool:
+    """Whether this is the driver of a submitted sweep, and has the means to ask about its pods."""
+    is_inside = settings.kubernetes and manifests.RUNNER_VARIABLE in os.environ
+    return bool(is_inside and importlib.util.find_spec("kr8s"))
+
+
+@contextmanager
+def join_from_inside(
+    settings: ClusterSettings, demand: Demand, notices: Notices
+) -> Iterator[Cluster]:
+    kube = _section(settings)
+    with (
+        connect(kube.namespace) as api,
+        watching(_tolerant(Pods(api, kube, notices)), _WATCH_SECONDS) as keep_alive,
+        existing.start(settings, demand, notices) as cluster,
+    ):
+        yield replace(cluster, keep_alive=keep_alive)
 
 
 def _section(settings: ClusterSettings) -> Kubernetes:
@@ -108,79 +150,58 @@ def _objects(settings: ClusterSettings, demand: Demand, out: str | None) -> list
     return manifests.objects(_section(settings), settings, driver)
 
 
-def _create(kube: Kubernetes, objects: list[Manifest], keys: dict[str, str]) -> Any:
+def _create(
+    api: Api, kube: Kubernetes, objects: list[Manifest], keys: dict[str, str], undo: ExitStack
+) -> None:
     """Create the objects, all owned by the first, so that deleting that one removes them all."""
-    import kr8s
-    from kr8s.objects import ConfigMap, Secret, new_class
 
-    classes = {"Secret": Secret, "ConfigMap": ConfigMap} | {
-        kind: new_class(kind, "kubernetes.dask.org/v1", namespaced=True)
-        for kind in ("DaskCluster", "DaskJob", "DaskWorkerGroup")
-    }
-
-    def create(manifest: Manifest) -> Any:
-        made = classes[manifest["kind"]](manifest)
-        made.create()
+    def create(manifest: Manifest) -> Manifest:
+        try:
+            made = api.create(manifest)
+        except Refusal as refusal:
+            kind, name = manifest["kind"].lower(), manifest["metadata"]["name"]
+            hint = {
+                404: "are the Dask operator installed and the namespace there?",
+                409: f"`kubectl delete {kind} {name}`, or set another kubernetes.name",
+            }.get(refusal.status)
+            raise ClusterError(f"{refusal}: {hint}" if hint else str(refusal)) from refusal
+        if manifest["kind"] in ("Job", "DaskJob", "DaskCluster"):
+            undo.callback(api.delete, manifest)
         return made
 
-    def reconciled() -> bool:
-        group = {"metadata": {"name": f"{kube.name}-default", "namespace": kube.namespace}}
-        return bool(classes["DaskWorkerGroup"](group).exists())
+    def await_operator() -> None:
+        group = f"daskworkergroups/{kube.name}-default"
+        if not _until(lambda: api.exists(manifests.DASK, group), _OPERATOR_SECONDS):
+            raise ClusterError(f"after {_OPERATOR_SECONDS} s, the Dask operator has not answered")
 
     first, *others = objects
-    try:
-        with ExitStack() as undo:
-            owner = create(first)
-            undo.callback(owner.delete, propagation_policy="Background")
-            reference = {key: first[key] for key in ("apiVersion", "kind")}
-            reference |= {"name": kube.name, "uid": owner.metadata.uid}
-            for manifest in [manifests.secret(kube, keys), *others]:
-                if manifest["kind"] == "DaskWorkerGroup":  # the operator gives these an owner
-                    _until(reconciled, _OPERATOR_SECONDS, "the Dask operator has not answered")
-                else:
-                    manifest["metadata"]["ownerReferences"] = [reference]
-                create(manifest)
-            _until(reconciled, _OPERATOR_SECONDS, "the Dask operator has not answered")
-            undo.pop_all()
-    except kr8s.ServerError as error:
-        hints = {
-            404: "are the Dask operator installed and the namespace there?",
-            409: f"`kubectl delete {first['kind']} {kube.name}`, or set another kubernetes.name",
-        }
-        hint = hints.get(error.response.status_code if error.response else 0)
-        raise ClusterError(
-            f"Kubernetes refuses: {error}" + (f": {hint}" if hint else "")
-        ) from error
-    except ClusterError:
-        raise
-    except Exception as error:  # kr8s passes on whatever its transport or kubeconfig raises
-        raise ClusterError(f"cannot reach Kubernetes: {error}") from error
-    return owner
+    owner = create(first)["metadata"]
+    reference = {key: first[key] for key in ("apiVersion", "kind")}
+    reference |= {key: owner[key] for key in ("name", "uid")}
+    for manifest in [manifests.secret(kube, keys), *others]:
+        if manifest["kind"] == "DaskWorkerGroup":  # the operator gives these an owner
+            await_operator()
+        else:
+            manifest["metadata"]["ownerReferences"] = [reference]
+        create(manifest)
+    await_operator()
 
 
-def _pods(kube: Kubernetes, component: str) -> list[Any]:
-    """The cluster's pods of one kind. Raises if one of them will never start."""
-    import kr8s
+def _tolerant(pods: Pods) -> Callable[[], None]:
+    """A sweep that is under way does not need Kubernetes to answer."""
 
-    labels = manifests.scheduler_labels(kube) | {"dask.org/component": component}
-    pods = list(kr8s.get("pods", namespace=kube.namespace, label_selector=labels))
-    for pod in pods:
-        for container in pod.raw.get("status", {}).get("containerStatuses", []):
-            waiting = container["state"].get("waiting", {})
-            if waiting.get("reason") in _STUCK:
-                cause = f"{waiting['reason']} {waiting.get('message', '')}".strip()
-                raise ClusterError(f"the pod {pod.name} cannot start: {cause}")
-    return pods
+    def look() -> None:
+        with suppress(ApiFault):
+            pods.look()
+
+    return look
 
 
-def _ready_scheduler(kube: Kubernetes) -> Any:
-    return next((pod for pod in _pods(kube, "scheduler") if pod.ready()), None)
-
-
-def _until(attempt: Callable[[], T], seconds: float, failure: str) -> T:
-    deadline = time.monotonic() + seconds
-    while not (result := attempt()):
-        if time.monotonic() > deadline:
-            raise ClusterError(f"after {seconds:g} s, {failure}")
-        time.sleep(0.25)
-    return result
+def _until(holds: Callable[[], bool], seconds: float) -> bool:
+    """Ask, less often as time passes, and say whether it came to hold in time."""
+    began = time.monotonic()
+    while not holds():
+        if (waited := time.monotonic() - began) > seconds:
+            return False
+        time.sleep(min(max(waited / 5, 0.5), _WATCH_SECONDS))
+    return True

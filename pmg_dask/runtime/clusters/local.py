@@ -20,10 +20,10 @@ from pathlib import Path
 import psutil
 from dask.system import CPU_COUNT
 from distributed.diagnostics import nvml
-from distributed.system import MEMORY_LIMIT
 
 from pmg_dask._base.console import counted
 from pmg_dask._base.extras import require
+from pmg_dask._base.memory import memory_limit
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import (
@@ -35,6 +35,7 @@ from pmg_dask.runtime.clusters.base import (
     dashboard_link,
     scheduler,
 )
+from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import ClusterSettings, GpuPool, Pool
 
 
@@ -66,11 +67,15 @@ def count_gpus(settings: ClusterSettings) -> int:
 def size(settings: ClusterSettings, demand: Demand) -> tuple[int, int]:
     """How many GPU workers and CPU workers to start."""
     gpus = count_gpus(settings)
-    demand.check_fits(MEMORY_LIMIT, "this machine")
+    demand.check_fits(memory_limit(), "this machine")
+    if gpus:
+        demand.check_host(memory_limit() / gpus, "each GPU's share of this machine")
     if not demand.tasks:
         return gpus, 0
     useful = min(demand.tasks, math.ceil(demand.seconds / (8 if gpus else 1)))
-    fitting = CPU_COUNT if gpus else MEMORY_LIMIT // demand.worker_bytes
+    fitting = memory_limit() // demand.worker_bytes
+    if gpus:
+        fitting = memory_limit() // demand.host_bytes - gpus
     return gpus, settings.workers or max(1, min(CPU_COUNT - 2 * gpus, useful, fitting))
 
 
@@ -82,7 +87,7 @@ def _in_words(gpus: int, cpus: int) -> str:
 
 
 @contextmanager
-def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand, notices: Notices) -> Iterator[Cluster]:
     gpus, cpus = size(settings, demand)
     pools = [Pool(cores=cpus), *([GpuPool(gpus=gpus)] if gpus else [])]
     threads = 1 if gpus or settings.workers else max(1, CPU_COUNT // cpus)
@@ -94,7 +99,7 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
         log = stack.enter_context((folder / "workers.log").open("w"))
         processes = []
         for pool in pools:
-            arguments = WorkerCommand.of(pool).arguments(address_of(client), MEMORY_LIMIT)
+            arguments = WorkerCommand.of(pool).arguments(address_of(client), memory_limit())
             arguments += ["--host", LOOPBACK, "--local-directory", str(folder)]
             process = subprocess.Popen(
                 [sys.executable, "-P", *arguments, "--death-timeout", "30"],
@@ -113,7 +118,9 @@ def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
                 raise ClusterError(f"the workers on this machine stopped: {last}")
 
         link = dashboard_link(client, settings.dashboard)
-        yield Cluster(client, _in_words(gpus, cpus), link, settings.wait, bool(gpus), keep_alive)
+        yield Cluster(
+            client, _in_words(gpus, cpus), link, settings.wait, bool(gpus), keep_alive, notices
+        )
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

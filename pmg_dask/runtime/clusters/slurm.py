@@ -8,43 +8,35 @@ from __future__ import annotations
 
 import math
 import os
-import shlex
-import shutil
-import subprocess
-import sys
+import socket
 import tempfile
-import time
 import uuid
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from distributed import Client
-from distributed.utils import get_ip, get_ip_interface
+import psutil
 
 from pmg_dask._base.extras import require
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime import calls
+from pmg_dask.runtime.clusters import slurm_commands as commands
 from pmg_dask.runtime.clusters.base import (
-    PRIVATE_WORKER,
-    WORKER_ENVIRONMENT,
+    LOOPBACK,
     Cluster,
-    WorkerCommand,
-    address_of,
     dashboard_link,
     describe_pools,
-    driver_arguments,
     new_keys,
     scheduler,
-    tls_options,
+    watching,
 )
-from pmg_dask.runtime.settings import ClusterSettings, Slurm, SlurmGpuJob, SlurmJob
+from pmg_dask.runtime.clusters.slurm_jobs import Jobs
+from pmg_dask.runtime.clusters.slurm_scripts import driver_script, worker_script
+from pmg_dask.runtime.notices import Notices
+from pmg_dask.runtime.settings import ClusterSettings, Slurm
 
-_POLL_SECONDS = 5
-_FALSE_STARTS = 3
+_NO_ADDRESS = "tls://SCHEDULER:PORT"
 
 
 def check(settings: ClusterSettings) -> None:
@@ -62,107 +54,62 @@ def mounts(settings: ClusterSettings, url: str) -> bool:
 
 def scripts(settings: ClusterSettings, demand: Demand, out: str | None) -> str:
     slurm = settings.slurm
-    texts = [_driver_script(slurm, demand, out, f"{slurm.directory}/sweep.json")] if out else []
-    for name, pool in slurm.pools().items():
-        keys = f"{slurm.directory}/keys"
-        texts.append(_worker_script(slurm, name, pool, "tls://SCHEDULER:PORT", keys, name))
+    texts = [driver_script(slurm, demand, out, f"{slurm.directory}/sweep.json")] if out else []
+    texts += [
+        worker_script(slurm, n, _NO_ADDRESS, f"{slurm.directory}/keys") for n in slurm.pools()
+    ]
     return "\n".join(texts)
 
 
 def submit(settings: ClusterSettings, demand: Demand, out: str) -> str:
     slurm = settings.slurm
     describe(settings, demand)
-    _try_out(slurm)
-    config = _directory(slurm) / f"sweep-{uuid.uuid4().hex[:8]}.json"
+    commands.require_slurm()
+    folder = _directory(slurm)
+    for name in slurm.pools():
+        _try_out(worker_script(slurm, name, _NO_ADDRESS, "keys"), name, folder)
+    config = folder / f"sweep-{uuid.uuid4().hex[:8]}.json"
     config.write_text(settings.model_dump_json(exclude_unset=True, indent=2))
-    job = _sbatch(_driver_script(slurm, demand, out, str(config)), "driver", config.parent)
-    return f"Submitted job {job}. Its log is {config.parent / job}.log; `scancel {job}` stops it."
+    job, cluster = commands.sbatch(driver_script(slurm, demand, out, str(config)), "driver", folder)
+    where = f"--clusters={cluster} " if cluster else ""
+    return (
+        f"Submitted job {job}. Its log is {folder / job}.log; `squeue {where}-j {job}` says what "
+        f"it waits for, and `scancel {where}{job}` stops it."
+    )
 
 
 @contextmanager
-def start(settings: ClusterSettings, demand: Demand) -> Iterator[Cluster]:
+def start(settings: ClusterSettings, demand: Demand, notices: Notices) -> Iterator[Cluster]:
     slurm = settings.slurm
     description = describe(settings, demand)
-    _try_out(slurm)
-    try:
-        host = get_ip_interface(slurm.interface) if slurm.interface else get_ip()
-    except ValueError as error:
-        raise ClusterError(f"slurm.interface: {error}") from error
+    commands.require_slurm()
+    hosts, port, folder = _hosts(slurm), _free_port(slurm), _directory(slurm)
     security, files = new_keys()
     with ExitStack() as stack:
         # Only its owner may enter a temporary directory.
-        keys = stack.enter_context(tempfile.TemporaryDirectory(".keys", dir=_directory(slurm)))
+        keys = stack.enter_context(tempfile.TemporaryDirectory(".keys", dir=folder))
         for name, text in files.items():
             Path(keys, name).touch(mode=0o600)
             Path(keys, name).write_text(text)
+        options = {"protocol": "tls", "security": security, "host": hosts[0]}
+        listening = {"host": hosts, "port": port}
         client = stack.enter_context(
-            scheduler(settings.dashboard, host=host, protocol="tls", security=security)
+            scheduler(settings.dashboard, scheduler_kwargs=listening, **options)
         )
-        jobs = _Jobs(slurm, client, keys)
+        address = f"tls://{','.join(hosts)}:{port}"
+        jobs = Jobs(
+            {name: worker_script(slurm, name, address, keys) for name in slurm.pools()},
+            {name: pool.count for name, pool in slurm.pools().items()},
+            folder,
+            lambda: [worker.name for worker in calls.roll_call(client).values()],
+            notices,
+        )
         stack.callback(jobs.cancel)
+        jobs.look()  # a job that SLURM refuses is known before the sweep begins
+        keep_alive = stack.enter_context(watching(jobs.look, 1))
         link = dashboard_link(client, settings.dashboard)
         # A queue may take any time. `keep_alive` raises if the jobs cannot run at all.
-        yield Cluster(client, description, link, math.inf, bool(slurm.gpu), jobs.keep_alive)
-
-
-@dataclass
-class _Job:
-    pool: str
-    worker: str
-    joined: bool = False
-
-
-class _Jobs:
-    """Keeps each pool at its number of jobs, as wall times end and jobs are cancelled."""
-
-    def __init__(self, slurm: Slurm, client: Client, keys: str) -> None:
-        self._slurm, self._client, self._keys = slurm, client, keys
-        self._name = f"pmg-{uuid.uuid4().hex[:8]}"
-        self._jobs: dict[str, _Job] = {}
-        self._false_starts = Counter[str]()
-        self._next_poll = 0.0
-
-    def keep_alive(self) -> None:
-        if time.monotonic() < self._next_poll:
-            return
-        self._next_poll = time.monotonic() + _POLL_SECONDS
-        self._forget_ended()
-        running = Counter(job.pool for job in self._jobs.values())
-        for name, pool in self._slurm.pools().items():
-            for _ in range(pool.count - running[name]):
-                worker = f"{name}-{uuid.uuid4().hex[:8]}"
-                address = address_of(self._client)
-                script = _worker_script(self._slurm, name, pool, address, self._keys, worker)
-                folder = _directory(self._slurm)
-                try:
-                    number = _sbatch(script, name, folder, f"--job-name={self._name}")
-                except ClusterError:
-                    if running[name]:  # the user's limit on jobs, perhaps: go on with fewer
-                        break
-                    raise
-                self._jobs[number] = _Job(name, worker)
-                running[name] += 1
-
-    def cancel(self) -> None:
-        _command("scancel", f"--name={self._name}")
-
-    def _forget_ended(self) -> None:
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-        joined = [str(worker["name"]) for worker in workers]
-        queue = _command("squeue", "--noheader", "--format=%i", f"--name={self._name}")
-        for number, job in list(self._jobs.items()):
-            job.joined |= any(name.startswith(job.worker) for name in joined)
-            if queue.returncode or number in queue.stdout.split():
-                continue  # a busy controller may not answer
-            del self._jobs[number]
-            self._false_starts[job.pool] = 0 if job.joined else self._false_starts[job.pool] + 1
-            log = _directory(self._slurm) / f"{number}.log"
-            lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
-            count = self._slurm.pools()[job.pool].count
-            if lines and self._false_starts[job.pool] >= max(_FALSE_STARTS, count + 1):
-                raise ClusterError(
-                    f"the {job.pool} pool's jobs end before their workers join: {lines[-1]} ({log})"
-                )
+        yield Cluster(client, description, link, math.inf, bool(slurm.gpu), keep_alive, notices)
 
 
 def _directory(slurm: Slurm) -> Path:
@@ -171,79 +118,35 @@ def _directory(slurm: Slurm) -> Path:
     return folder
 
 
-def _job(slurm: Slurm, name: str, pool: SlurmJob, /, **options: Any) -> Any:
-    from dask_jobqueue.slurm import SLURMJob
-
-    directives = list(pool.directives)
-    if isinstance(pool, SlurmGpuJob):
-        directives.insert(
-            0, f"--gres=gpu:{f'{pool.gpu_type}:' if pool.gpu_type else ''}{pool.gpus}"
-        )
-    exports = [f"export {key}={value}" for key, value in WORKER_ENVIRONMENT.items()]
-    return SLURMJob(
-        **{"cores": pool.cores} | options,
-        job_name=f"pmg-{name}",
-        queue=pool.partition,
-        account=pool.account,
-        walltime=pool.walltime,
-        job_cpu=pool.cores,
-        memory=int(pool.memory),
-        job_mem=f"{pool.memory // 2**20}M",
-        job_extra_directives=directives,
-        job_script_prologue=[*slurm.setup, *exports],
-        python=shlex.quote(sys.executable),
-    )
+def _hosts(slurm: Slurm) -> list[str]:
+    """This machine's addresses, on the fastest network first."""
+    states, found = psutil.net_if_stats(), {}
+    for name, addresses in psutil.net_if_addrs().items():
+        if own := [each.address for each in addresses if each.family == socket.AF_INET]:
+            found[name] = own[0]
+    if slurm.interface in found:
+        return [found[slurm.interface]]
+    # A driver that was submitted runs on a compute node, whose networks may have other names.
+    if slurm.interface and "SLURM_JOB_ID" not in os.environ:
+        raise ClusterError(f"slurm.interface: this machine has only {', '.join(found)}")
+    up = [name for name in found if name in states and states[name].isup]
+    up.sort(key=lambda name: (not name.startswith("ib"), -states[name].speed))
+    hosts = dict.fromkeys(found[name] for name in up if not found[name].startswith("127."))
+    return list(hosts) or [LOOPBACK]
 
 
-def _worker_script(
-    slurm: Slurm, name: str, pool: SlurmJob, address: str, keys: str, worker: str
-) -> str:
-    command = WorkerCommand.of(pool)
-    options = [*command.options, *PRIVATE_WORKER, *tls_options(keys)]
-    job = _job(
-        slurm,
-        name,
-        pool,
-        scheduler=address,
-        name=worker,
-        cores=command.processes * command.threads,
-        processes=command.processes,
-        interface=slurm.interface,
-        worker_command=command.module,
-        worker_extra_args=list(map(shlex.quote, options)),
-    )
-    return str(job.job_script())
+def _free_port(slurm: Slurm) -> int:
+    try:
+        with socket.create_server(("", slurm.port or 0)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise ClusterError(f"slurm.port {slurm.port} cannot be used: {error.strerror}") from error
 
 
-def _driver_script(slurm: Slurm, demand: Demand, out: str, config: str) -> str:
-    job = _job(slurm, "driver", slurm.driver)
-    command = shlex.join([sys.executable, *driver_arguments(demand, out, config)])
-    return "\n".join([job.shebang, "", job.job_header, "", *slurm.setup, f"exec {command}", ""])
-
-
-def _try_out(slurm: Slurm) -> None:
-    if not shutil.which("sbatch"):
-        raise ClusterError("sbatch is not on this machine: run this on one of SLURM's login nodes")
-    for name, pool in slurm.pools().items():
-        script = _worker_script(slurm, name, pool, "tls://SCHEDULER:PORT", "keys", name)
-        _sbatch(script, name, Path(slurm.directory), "--test-only")
-
-
-def _sbatch(script: str, name: str, logs: Path, *options: str) -> str:
-    output = f"--output={str(logs).replace('%', '%%')}/%j.log"
-    done = _command("sbatch", "--parsable", output, *options, script=script)
-    if done.returncode:
-        raise ClusterError(f"SLURM refuses the {name} job: {' '.join(done.stderr.split())}")
-    return done.stdout.strip().partition(";")[0]
-
-
-def _command(*words: str, script: str = "") -> subprocess.CompletedProcess[str]:
-    # Inside the driver's own job, these would leak its allocation into the workers' requests.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("SLURM_") or name in ("SLURM_CONF", "SLURM_CONF_SERVER")
-    }
-    return subprocess.run(
-        words, input=script, env=environment, capture_output=True, text=True, check=False
-    )
+def _try_out(script: str, name: str, logs: Path) -> None:
+    """Raise if SLURM would refuse a job. Its own test also fails one that would merely wait."""
+    with suppress(commands.PassingFault):
+        try:
+            commands.sbatch(script, name, logs, "--test-only")
+        except ClusterError:
+            commands.scancel(*commands.sbatch(script, name, logs, "--hold"))
