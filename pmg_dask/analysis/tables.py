@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES
-from pmg_dask._base.grid import cell_table, occupied
+from pmg_dask._base.grid import cell_table, is_mostly_empty, occupied
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.correlation import PERMUTATIONS, correlate
@@ -20,7 +20,7 @@ from pmg_dask.errors import InputError
 from pmg_dask.measures.between import OVERLAP
 
 _ROW_LISTS = {"duplicate_rows": "duplicate", "wild_rows": "wild"}
-_NETCDF_PLACES = 2**25
+_NETCDF_PLACES = 2**20
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
     | {char: "{" + char + "}" for char in "[]*"}  # which would become options of the \\ before them
@@ -144,8 +144,9 @@ def as_dataset(frame: pd.DataFrame) -> xr.Dataset:
 
 
 def to_netcdf(dataset: xr.Dataset) -> bytes:
-    if (places := math.prod(dataset.sizes.values())) > _NETCDF_PLACES:
-        raise InputError(
-            f"the axes span {places:,} places, and NetCDF would hold them all: write .parquet"
-        )
+    """NetCDF holds every place of a grid, so a large and mostly empty one becomes rows."""
+    if "n_samples" in dataset and math.prod(shape := dataset["n_samples"].shape) > _NETCDF_PLACES:
+        cells = occupied(dataset["n_samples"])
+        if is_mostly_empty(shape, len(next(iter(cells.values())))):
+            dataset = as_dataset(cell_table(dataset, index=cells)).assign_attrs(dataset.attrs)
     return bytes(dataset.to_netcdf(engine="h5netcdf"))

@@ -126,6 +126,7 @@ class Pools:
     def _trouble(self, address: str, now: float) -> str:
         presence, who = self._present[address], f"the worker at {address}"
         if presence.silent_seconds > _SILENT_SECONDS:
+            self._unstarted.pop(address, None)
             return f"{who} has stopped answering"
         if inspection := self._inspections.get(address):
             if not inspection.has_answered and now - inspection.began > _SILENT_SECONDS / 2:
@@ -135,6 +136,8 @@ class Pools:
         task, since = self._unstarted.get(address, ("", now))
         if not presence.unstarted or presence.unstarted != task:
             self._unstarted[address] = presence.unstarted, now
+            if not self.for_geometry:  # with no other, it deserves another chance
+                self._shunned.pop(address, None)
         elif now - since > _SILENT_SECONDS:
             self._shunned[address] = now + _SHUNNED_SECONDS
         if now < self._shunned.get(address, 0):

@@ -76,7 +76,9 @@ def test_memory_follows_the_cells(tmp_path, client):
         assert "already done" in command(*words).err
         for name in "status", "export":
             assert command(name, tmp_path / "r").code == 0
+        assert command("export", tmp_path / "r", "-o", tmp_path / "cells.nc").code == 0
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 40e6
+    assert xr.load_dataset(tmp_path / "cells.nc").sizes == {"row": 960}

@@ -35,7 +35,7 @@ def hasty(monkeypatch):
         "workers._LOST_SECONDS": 8,
         "notices._LASTING_SECONDS": 0,
         "patience._LEAST_SECONDS": 4,
-        "jobs._FROZEN_SECONDS": 4,
+        "jobs._FROZEN_SECONDS": 6,
         "clusters.slurm_jobs._LEAST_POLL_SECONDS": 1,
         "clusters.kube_pods._FAULT_SECONDS": 3,
         "clusters.kubernetes._WATCH_SECONDS": 0.5,

@@ -1,6 +1,7 @@
 """Fanning jobs out, which needs no torch."""
 
 import os
+import signal
 import threading
 import time
 from contextlib import closing
@@ -77,3 +78,17 @@ def test_progress_arrives_and_an_abandoned_job_stops(client, demand):
     with closing(jobs.run()) as ticks:
         assert any(jobs.running() == {0: (1.5, "busy")} for _ in ticks)
     assert STOPPED.wait(10)
+
+
+def freezing(log, device, report):
+    if not log.exists():
+        log.write_text(str(os.getpid()))
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return os.getpid()
+
+
+def test_a_frozen_workers_job_goes_to_an_idle_one(demand, tmp_path, hasty):
+    with Client(n_workers=2, threads_per_worker=1, **LOCAL) as client:
+        (ended,) = outcomes(client, demand, [partial(freezing, tmp_path / "pid")])
+        os.kill(frozen := int((tmp_path / "pid").read_text()), signal.SIGCONT)
+    assert ended.result not in (None, frozen)
