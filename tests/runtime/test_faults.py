@@ -71,10 +71,10 @@ def test_a_driver_stopped_while_it_writes_the_dataset(store, out, client, comput
 
     write = Folder.write
 
-    def stopping(self, name, data):
+    def stopping(self, name, data, **options):
         if name == ".zgroup":
             raise KeyboardInterrupt
-        write(self, name, data)
+        write(self, name, data, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "write", stopping)
