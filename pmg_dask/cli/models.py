@@ -38,17 +38,19 @@ def extract(
     labels: Annotated[str | None, option("That table's column of labels.")] = None,
     encoding: Annotated[str | None, option("That table's encoding. By default, UTF-8.")] = None,
     unlabelled: Annotated[str | None, option("Its labels that mean no label, or none.")] = None,
-    checkpoint: Annotated[Path | None, option("Weights for the timm architecture --model.")] = None,
+    checkpoint: Annotated[
+        Path | None, option("Weights for the timm architecture --model, as FILE or FILE:KEY.")
+    ] = None,
     layers: Annotated[
         str | None,
-        option("The layers to store, such as layer3,layer4. By default, the classifier's input."),
+        option("Names, patterns such as 'blocks.*', or all. By default, the classifier's input."),
     ] = None,
     pooling: Annotated[
-        str, Option(help="How maps and tokens become vectors: mean, max, first, last or flatten.")
-    ] = "mean",
+        str | None, option("How maps and tokens become vectors: mean, max, first, last or flatten.")
+    ] = None,
     channels: Annotated[
         str | None,
-        option("Whether a layer's channels come first or last. By default, its kind decides."),
+        option("Whether a layer's channels come first or last. By default, as its weights show."),
     ] = None,
     fit: Annotated[
         Path | None, option("Others to fit a linear probe on, if the head does not match.")

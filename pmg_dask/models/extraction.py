@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from rich.progress import track
-from torch import Tensor, nn
+from torch import nn
 from torch.utils.data import SequentialSampler
 
 from pmg_dask._base.axes import describe, place
@@ -21,8 +21,13 @@ from pmg_dask._base.spool import Spool
 from pmg_dask.errors import InputError
 from pmg_dask.importing.ingest import add_run
 from pmg_dask.models import probe
+from pmg_dask.models.batches import Inputs, unpack
+from pmg_dask.models.conditions import evaluating, unwrapped, widener
 from pmg_dask.models.heads import match_head
-from pmg_dask.models.taps import OUTPUT, PENULTIMATE, Pooling, Taps
+from pmg_dask.models.layers import PENULTIMATE
+from pmg_dask.models.libraries import class_order, own_classes
+from pmg_dask.models.pooling import Pooling, Wishes
+from pmg_dask.models.taps import Taps
 from pmg_dask.store.classes import distinct_names
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.numbering import NumberingError
@@ -37,6 +42,7 @@ class Extracted:
     predictions: str | None  # "head" or "probe"
     accuracy: float | None
     changed: bool  # False if the store already had exactly this
+    receipt: str  # the layer, its pooling and its width, in words
 
 
 def extract(
@@ -45,7 +51,7 @@ def extract(
     store: Location,
     *,
     layers: str | Sequence[str] | None = None,
-    pooling: Pooling = "mean",
+    pooling: Pooling | None = None,
     channels: str | None = None,
     fit: Iterable[Any] | None = None,
     use_head: bool = True,
@@ -68,11 +74,13 @@ def extract(
     store : path or URL
         It is made if need be.
     layers : str or list of str, optional
-        Names from ``named_modules()``, "penultimate" or "output". If unset, the classifier's input.
-    pooling : {'mean', 'max', 'first', 'last', 'flatten'} or callable, default 'mean'
-        How a feature map or a sequence of tokens becomes one vector.
+        Names from ``named_modules()``, patterns such as "blocks.*", "penultimate", "output" or
+        "all". If unset, what the classifier reads, which is checked on the first batch.
+    pooling : {'mean', 'max', 'first', 'last', 'flatten'} or callable, optional
+        How a feature map or a sequence of tokens becomes one vector. If unset, the model's own
+        way for "penultimate", and the mean for other layers.
     channels : {'first', 'last'}, optional
-        Where a layer has its channels. If unset, its kind decides.
+        Where a layer has its channels. If unset, where its weights put them.
     fit : iterable, optional
         Other batches, on which to fit a linear probe if the head does not match the classes.
     use_head : bool, default True
@@ -95,8 +103,8 @@ def extract(
     Returns
     -------
     list of Extracted
-        Each run's ``axes``, ``shape`` and ``accuracy``, where its ``predictions`` came from, and
-        whether the store ``changed``.
+        Each run's ``axes``, ``shape`` and ``accuracy``, where its ``predictions`` came from,
+        whether the store ``changed``, and a ``receipt`` that says what was read.
 
     Examples
     --------
@@ -110,28 +118,49 @@ def extract(
     ((60, 32), 'head')
     """
     console = messages(progress)
-    named = list(dict.fromkeys([layers] if isinstance(layers, str) else layers or []))
-    places = {layer: place(axes | {"layer": layer}) for layer in named}
-    places = places or {PENULTIMATE: place(axes)}
+    named = [layers] if isinstance(layers, str) else list(layers or [])
+    place(axes)  # an unknown axis is refused before the work, not after it
+    wishes, network = Wishes(pooling, channels), unwrapped(network)
     target = Store(store)
     if not target.folder.is_blank():
-        target.runs()  # what is not a store is refused before the work, not after it
+        target.runs()  # and so is what is not a store
     if fit is loader:
         raise InputError("a probe needs other samples to fit on than those that it predicts")
     device = next(network.parameters(), torch.empty(0)).device
-    head_classes = _own_classes(network) if head_classes is None else list(head_classes)
+    head_classes = own_classes(network) if head_classes is None else list(head_classes)
 
-    with _evaluating(network, device), Taps(network, list(places), pooling, channels) as taps:
+    class_names = None if class_names is None else list(class_names)
+    widen = widener(network)
 
-        def embed(batches: Iterable[Any], title: str) -> _Embedded:
-            names = class_names or getattr(getattr(batches, "dataset", None), "classes", None)
-            total = len(batches) if isinstance(batches, Sized) and _has_length(batches) else None
-            shown = track(batches, title, total, console=console, disable=not console.is_terminal)
-            return _embed(taps, shown, names, device, target.folder.scratch())
+    def names_in(batches: Iterable[Any]) -> Sequence[str] | None:
+        return class_names or getattr(getattr(batches, "dataset", None), "classes", None)
 
-        class_names = None if class_names is None else list(class_names)
-        embedded = embed(loader, "Embedding")
-        outputs, reason = match_head(embedded.head_width, head_classes, embedded.classes)
+    def unpacked(batches: Iterable[Any]) -> Iterator[tuple[Inputs, list[Any]]]:
+        try:
+            for inputs, labels in map(unpack, batches):
+                yield inputs.to(device).changed(widen), labels
+        except InputError as error:  # a DataLoader's worker puts its whole traceback in the message
+            raise InputError(str(error).rpartition("InputError: ")[2].strip()) from error
+
+    def embed(source: Iterable[Any], batches: Iterable[Any], title: str) -> _Embedded:
+        total = len(source) if isinstance(source, Sized) and _has_length(source) else None
+        shown = track(batches, title, total, console=console, disable=not console.is_terminal)
+        return _embed(taps, shown, names_in(source), target.folder.scratch())
+
+    with evaluating(network, device):
+        batches = unpacked(loader)
+        if (first := next(batches, None)) is None:
+            raise InputError("the loader gave no samples")
+        classes = _count_classes(head_classes or names_in(loader), first[1])
+        taps = Taps(network, first[0], named or [PENULTIMATE], wishes, classes)
+        console.print(taps.receipt)
+        embedded = embed(loader, chain([first], batches), "Embedding")
+        taps.check_classes(len(embedded.classes))
+        if taps.padding_remark:
+            console.print(taps.padding_remark)
+        outputs, reason = match_head(
+            embedded.head_width, head_classes, embedded.classes, class_order(network)
+        )
         if not use_head:
             outputs, reason = None, "the head was not asked for"
         elif outputs and embedded.present().isdisjoint(
@@ -141,24 +170,24 @@ def extract(
         source, predicted = None, {}
         if outputs:
             console.print(f"Predictions: from the model's head, {reason}.")
-            source, predicted = "head", dict.fromkeys(places, embedded.choices)
+            source, predicted = "head", dict.fromkeys(embedded.spools, embedded.choices)
         elif fit is None:
             console.print(f"Predictions: none, as {reason}. A probe needs data to fit on.")
         else:
             console.print(f"Predictions: from a linear probe, as {reason}.")
-            fitted = embed(fit, "For the probe")
+            fitted = embed(fit, unpacked(fit), "For the probe")
             source, outputs, predicted = "probe", fitted.classes, _probe(fitted, embedded, device)
 
     names = {name: i for i, name in enumerate(embedded.classes)}
     numbers = np.array([names.setdefault(name, len(names)) for name in outputs or ()])
-    order = [*_by_output(network), PENULTIMATE, OUTPUT]
     assumed_order = source == "head" and head_classes is None
     paths = _paths(loader, embedded.labels) if ids is None else ids
     runs = []
     for layer, x in embedded.spools.items():
         predictions = numbers[predicted[layer]] if predicted else None
-        labels, at, (n, p) = embedded.labels, places[layer], x.shape
-        options: Any = {"class_names": list(names), "depth": order.index(layer), "replace": replace}
+        labels, (n, p) = embedded.labels, x.shape
+        at = place(axes | {"layer": layer} if named else axes)
+        options: Any = {"class_names": list(names), "depth": taps.depth(layer), "replace": replace}
         # A probe is fitted to these very labels, and a name is better evidence than any count.
         options["trust_predictions"] = trust_predictions or not assumed_order
         options |= {"ids": paths, "predictions": predictions}
@@ -172,7 +201,7 @@ def extract(
                 "--head-classes (head_classes=), or pass --trust-predictions"
             ) from error
         accuracy = None if predictions is None else float(np.mean(predictions == labels))
-        runs.append(Extracted(at, (n, p), source, accuracy, changed))
+        runs.append(Extracted(at, (n, p), source, accuracy, changed, taps.describe(layer)))
         right = "" if accuracy is None else f", {accuracy:.1%} right"
         console.print(
             f"{'Stored' if changed else 'Already stored'} {describe(at)}: {n:,} × {p:,}{right}"
@@ -193,11 +222,12 @@ def _paths(loader: Any, labels: np.ndarray) -> list[bytes] | None:
     return [os.fsencode(os.path.relpath(x[0], root)) for x in samples]  # a name may be no UTF-8
 
 
-def _by_output(module: nn.Module, prefix: str = "") -> Iterator[str]:
-    """The names of a network's layers as they are declared, each after its own parts."""
-    for name, child in module.named_children():
-        yield from _by_output(child, f"{prefix}{name}.")
-        yield prefix + name
+def _count_classes(names: Sequence[str] | None, labels: list[Any]) -> int | None:
+    """From their names, or from a first batch that is large enough to hold them all."""
+    if names is not None:
+        return len(names)
+    distinct = len(set(labels))
+    return distinct if 4 * distinct <= len(labels) else None
 
 
 @dataclass(frozen=True)
@@ -218,34 +248,29 @@ class _Embedded:
 
 def _embed(
     taps: Taps,
-    batches: Iterable[Any],
+    batches: Iterable[tuple[Inputs, list[Any]]],
     class_names: Sequence[str] | None,
-    device: torch.device,
     scratch: str | None,
 ) -> _Embedded:
     spools: dict[str, Spool] = {}
     given: list[Any] = []
     choices: list[int] = []
     outputs = None
-    try:
-        for batch in batches:
-            inputs, labels = _unpack(batch)
-            with torch.no_grad():
-                features, logits = taps(_to(inputs, device))
-            for layer, x in features.items():
-                rows = x.cpu().numpy()
-                if layer not in spools:
-                    spools[layer] = Spool(rows, scratch)
-                _check_rows(layer, rows.shape, (len(labels), spools[layer].shape[1]))
-                spools[layer].append(rows)
-            given += labels
-            if logits is not None:
-                rows = logits.float().cpu().numpy()
-                outputs = outputs or Spool(rows, scratch)
-                outputs.append(rows)
-                choices += rows.argmax(1).tolist()
-    except InputError as error:  # a DataLoader's worker puts its whole traceback in the message
-        raise InputError(str(error).rpartition("InputError: ")[2].strip()) from error
+    for inputs, labels in batches:
+        with torch.no_grad():
+            features, logits = taps(inputs)
+        for layer, x in features.items():
+            rows = x.cpu().numpy()
+            if layer not in spools:
+                spools[layer] = Spool(rows, scratch)
+            _check_rows(layer, rows.shape, (len(labels), spools[layer].shape[1]))
+            spools[layer].append(rows)
+        given += labels
+        if logits is not None:
+            rows = logits.float().reshape(len(labels), -1).cpu().numpy()
+            outputs = outputs or Spool(rows, scratch)
+            outputs.append(rows)
+            choices += rows.argmax(1).tolist()
     if not given:
         raise InputError("the loader gave no samples")
     return _Embedded(spools, *_named(given, class_names), np.array(choices), outputs)
@@ -262,29 +287,6 @@ def _check_rows(layer: str, shape: tuple[int, ...], expected: tuple[int, int]) -
             f"the layer {layer!r} gave {expected[1]} features for one batch and {shape[1]} for "
             "another: pool it, or give every input the same size"
         )
-
-
-def _unpack(batch: Any) -> tuple[Any, list[Any]]:
-    if isinstance(batch, Mapping) and (keys := batch.keys() & {"label", "labels"}):
-        inputs, labels = {k: v for k, v in batch.items() if k not in keys}, batch[min(keys)]
-    elif isinstance(batch, list | tuple) and len(batch) >= 2:
-        inputs, labels = batch[:2]
-    else:
-        raise InputError("a batch must be (inputs, labels), or a mapping that has 'labels'")
-    values = labels.cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
-    if values.ndim == 0 or values.size != len(values):
-        raise InputError(f"a batch needs one label for each sample, not shape {values.shape}")
-    return inputs, values.ravel().tolist()
-
-
-def _to(inputs: Any, device: torch.device) -> Any:
-    if isinstance(inputs, Mapping):
-        return {key: _to(value, device) for key, value in inputs.items()}
-    if isinstance(inputs, list | tuple):
-        return [_to(value, device) for value in inputs]
-    if isinstance(inputs, Tensor):
-        return inputs.to(device, non_blocking=device.type == "cuda")
-    return inputs
 
 
 def _named(labels: list[Any], names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
@@ -314,25 +316,6 @@ def _probe(fit: _Embedded, embedded: _Embedded, device: torch.device) -> dict[st
     }
 
 
-def _own_classes(network: nn.Module) -> list[str] | None:
-    """The names in a transformers model's configuration, unless they are placeholders."""
-    names = getattr(getattr(network, "config", None), "id2label", None)
-    return None if not names or names[0] == "LABEL_0" else [names[i] for i in sorted(names)]
-
-
 def _has_length(loader: Any) -> bool:
     """A DataLoader has `__len__` even when its dataset has none."""
     return isinstance(getattr(loader, "dataset", loader), Sized)
-
-
-@contextmanager
-def _evaluating(network: nn.Module, device: torch.device) -> Iterator[None]:
-    modes = {module: module.training for module in network.modules()}
-    network.eval()
-    try:
-        # Merely starting a DataLoader draws a random number.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

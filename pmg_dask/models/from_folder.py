@@ -61,6 +61,7 @@ def extract_folder(
         split = images.absolute().name
     where = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else chosen.type.upper()
     say(f"Embedding {len(folders[0]):,} images with {name} on the {where}.")
+    say(f"Weights: {pretrained.weights}.\nPreprocessing: {pretrained.preprocessing}.")
     try:
         with within_memory(batch_size):
             return extract(

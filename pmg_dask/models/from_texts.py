@@ -17,7 +17,7 @@ from pmg_dask.importing.faults import naming
 from pmg_dask.importing.texts import Texts, read_texts
 from pmg_dask.models.extraction import Extracted, extract
 from pmg_dask.models.invocation import device_named, lines_of, run_name, within_memory
-from pmg_dask.models.pretrained import load_text_model
+from pmg_dask.models.text_models import load_text_model
 from pmg_dask.store.classes import group_rows
 
 
@@ -67,7 +67,9 @@ def extract_texts(
         raise InputError(f"{texts} has the splits {', '.join(splits)}: give --split one of them")
     if split:
         splits = {split: splits.get(split, next(iter(splits.values())))}
-    network, tokenize = load_text_model(model)
+    loaded = load_text_model(model, own_pooling=not options.get("pooling"))
+    network, tokenize = loaded.network, loaded.tokenize
+    say(f"Weights: {loaded.weights}.\nPreprocessing: {loaded.preprocessing}.")
 
     probe = None
     if fit:

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from pmg_dask.errors import ClusterError, InputError
+from pmg_dask.models.weights import file_and_key
 
 
 @contextmanager
@@ -41,5 +42,6 @@ def lines_of(file: Path) -> list[str]:
 
 def run_name(model: str, checkpoint: Path | None) -> str:
     if checkpoint:
-        return f"{Path(model).name}-{checkpoint.stem}"
+        file, key = file_and_key(checkpoint)
+        return "-".join(filter(None, [Path(model).name, file.stem, key]))
     return Path(model).stem if Path(model).is_file() else Path(model).absolute().name

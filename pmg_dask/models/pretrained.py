@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import timm.data
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from pmg_dask.errors import InputError, PmgError
+from pmg_dask.errors import InputError
+from pmg_dask.models import hub
+from pmg_dask.models.libraries import has_towers
 from pmg_dask.models.networks import Blueprint, check_architecture
-from pmg_dask.models.weights import read_checkpoint, state_of
+from pmg_dask.models.timm_checkpoints import restore
+from pmg_dask.models.weights import file_and_key, fill, read_checkpoint
 
 _WEIGHT_FILES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar")
+_CLASSIFIER = "ForImageClassification"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Pretrained:
     network: nn.Module
     transform: Callable[[Image.Image], Any]
     head_classes: list[str] | None  # the names of its outputs, where known
+    weights: str  # where they came from, in words
+    preprocessing: str  # what `transform` does, in words
 
 
 def load_model(
@@ -40,12 +46,14 @@ def load_model(
     name : str or path
         A timm name, a Hugging Face repository, a folder with either, or weights from ``pmg train``.
     checkpoint : path, optional
-        Your own weights. `name` is then the timm architecture that they go into.
+        Your own weights. `name` is then the timm architecture that they go into. If the file
+        holds several networks, ``"FILE:KEY"`` chooses one.
 
     Returns
     -------
     Pretrained
         The ``network``, its ``transform``, and ``head_classes`` if its outputs have names.
+        ``weights`` and ``preprocessing`` say in words what was loaded.
 
     Examples
     --------
@@ -61,46 +69,10 @@ def load_model(
     elif Path(name).is_file() or name.lower().endswith(_WEIGHT_FILES):
         pretrained = _from_study(Path(name))
     else:
-        with _loading(name):
+        with hub.loading(name):
             pretrained = _by_name(name)
     pretrained.network.eval()
     return pretrained
-
-
-def load_text_model(name: str) -> tuple[nn.Module, Callable[[list[str]], Any]]:
-    """A transformers model, and the function that turns texts into its inputs."""
-    import transformers
-
-    with _loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if hasattr(config, "vision_config") or not hasattr(config, "vocab_size"):
-            raise InputError(
-                f"{name} is no model of text alone: give it --images, if it takes those"
-            )
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network, classifies = _with_weights(name, config, "ForSequenceClassification")
-    if tokenizer.pad_token is None:  # GPT-2 has none, and the mask hides whichever it is
-        tokenizer.pad_token = tokenizer.eos_token
-        network.config.pad_token_id = tokenizer.pad_token_id
-    if config.is_encoder_decoder and not classifies:
-        network = network.get_encoder()
-    longest = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512))
-    options = {"padding": True, "truncation": True, "max_length": longest, "padding_side": "right"}
-    return network.float().eval(), partial(tokenizer, return_tensors="pt", **options)
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except PmgError:
-        raise
-    except (OSError, ValueError, RuntimeError, ImportError) as error:
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-        raise InputError(
-            f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
-            "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
-        ) from error
 
 
 def _by_name(name: str) -> Pretrained:
@@ -114,14 +86,17 @@ def _by_name(name: str) -> Pretrained:
         config = Path(hf_hub_download(name, "config.json"))
     else:
         check_architecture(name)
-        return _of_timm(timm.create_model(name, pretrained=True), imagenet=True)
+        network: Any = timm.create_model(name, pretrained=True)
+        return _of_timm(network, network.pretrained_cfg.get("hf_hub_id") or name, imagenet=True)
     if "model_type" in json.loads(config.read_bytes()):
         return _from_transformers(name)
     network = timm.create_model(f"{'local-dir' if local else 'hf-hub'}:{name}", pretrained=True)
-    return _of_timm(network, imagenet=name.startswith("timm/"))
+    return _of_timm(network, name, imagenet=name.startswith("timm/"))
 
 
-def _of_timm(network: Any, imagenet: bool) -> Pretrained:
+def _of_timm(
+    network: Any, weights: str, imagenet: bool, settings: dict[str, Any] | None = None
+) -> Pretrained:
     """`imagenet` says that a head of ImageNet's size has ImageNet's classes."""
     names = network.pretrained_cfg.get("label_names")
     if not names and imagenet and (subset := timm.data.infer_imagenet_subset(network)):
@@ -129,22 +104,33 @@ def _of_timm(network: Any, imagenet: bool) -> Pretrained:
         names = [
             f"{wnid}, {info.label_name_to_description(wnid, True)}" for wnid in info.label_names()
         ]
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-    return Pretrained(network, transform, list(names) if isinstance(names, list) else None)
+    config = timm.data.resolve_model_data_config(network, settings)
+    channels, height, width = config["input_size"]
+    transform = timm.data.create_transform(**config)
+    if channels == 1:
+        transform.transforms.insert(0, ImageOps.grayscale)
+    elif channels != 3:
+        raise InputError(f"the model takes {channels} channels, and images have 1 or 3")
+    preprocessing = (
+        f"{height} × {width} pixels, {config['interpolation']}, {config['crop_mode']} crop of "
+        f"{config['crop_pct']:.1%}, {_scaling(config['mean'], config['std'])}"
+    )
+    names = list(names) if isinstance(names, list) else None
+    return Pretrained(network, transform, names, weights, preprocessing)
 
 
-def _into_timm(name: str, file: Path) -> Pretrained:
+def _scaling(mean: Any, std: Any) -> str:
+    mean, std = (" ".join(f"{x:.3g}" for x in np.ravel(values)) for values in (mean, std))
+    return f"mean {mean}, std {std}"
+
+
+def _into_timm(name: str, checkpoint: Path) -> Pretrained:
+    file, key = file_and_key(checkpoint)
     content = read_checkpoint(file, file)
     if "blueprint" in content:
         return _from_study(file)
-    check_architecture(name)
-    state = state_of(content)
-    network: Any = timm.create_model(name)
-    heads = network.pretrained_cfg.get("classifier") or ""
-    head = state.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
-    network.reset_classifier(0 if head is None else len(head))
-    _fill(network, state, file, name)
-    return _of_timm(network, imagenet=False)
+    restored = restore(name, content, file, key)
+    return _of_timm(restored.network, restored.weights, False, restored.settings)
 
 
 def _from_study(file: Path) -> Pretrained:
@@ -156,17 +142,11 @@ def _from_study(file: Path) -> Pretrained:
         )
     blueprint = Blueprint.parse(content["blueprint"])
     network = blueprint.build()
-    _fill(network, state_of(content), file, blueprint.architecture)
-    return Pretrained(network, blueprint.transform, list(blueprint.classes))
-
-
-def _fill(network: nn.Module, state: dict[str, Tensor], file: Path, name: str) -> None:
-    try:
-        network.load_state_dict(state)
-    except RuntimeError as error:
-        fault = str(error).splitlines()[1].strip()
-        fault = fault if len(fault) < 160 else f"{fault[:160]}…"
-        raise InputError(f"{file} does not fit {name}: {fault}") from error
+    fill(network, content["model"], file, blueprint.architecture)
+    size = blueprint.input_size
+    preprocessing = f"{size} × {size} pixels, {_scaling(blueprint.mean, blueprint.std)}"
+    weights = f"{file}; in {blueprint.architecture}"
+    return Pretrained(network, blueprint.transform, list(blueprint.classes), weights, preprocessing)
 
 
 def _from_transformers(name: str) -> Pretrained:
@@ -177,27 +157,19 @@ def _from_transformers(name: str) -> Pretrained:
     if not hasattr(config, "vision_config") and not hasattr(config, "num_channels"):
         raise InputError(f"{name} does not take images: give it --texts, if it takes those")
     processor = transformers.AutoImageProcessor.from_pretrained(name, **safe)
-    network, classifies = _with_weights(name, config, "ForImageClassification")
-    if not classifies:
-        network = getattr(network, "vision_model", network)  # the image tower of CLIP and its kin
-    return Pretrained(network.float(), partial(_process, processor), None)
-
-
-def _with_weights(name: str, config: Any, task: str) -> tuple[Any, bool]:
-    """A transformers model, and whether it has the head for this task."""
-    import transformers
-
-    classifies = any(task in each for each in config.architectures or ())
-    kind = getattr(transformers, f"AutoModel{task * classifies}")
-    network, report = kind.from_pretrained(
-        name, output_loading_info=True, weights_only=True, trust_remote_code=False
-    )
-    # transformers fills missing weights with random numbers, and only warns.
-    for key in report["missing_keys"]:
-        if not key.startswith("pooler."):
-            raise InputError(f"{name} has no weights for {key}")
-        network.pooler = None
-    return network, classifies
+    network = hub.with_weights(name, config, _CLASSIFIER)
+    needs_text = hasattr(config, "text_config") and not hub.has_head(config, _CLASSIFIER)
+    if needs_text and not has_towers(network):
+        network = getattr(network, "vision_model", network)
+    words = [type(processor).__name__]
+    for step, size in ("resize", "size"), ("center_crop", "crop_size"):
+        if getattr(processor, f"do_{step}", False) and getattr(processor, size, None):
+            lengths = dict(getattr(processor, size)).items()
+            words.append(f"{step} to {' '.join(f'{k}={x}' for k, x in lengths if x)}")
+    if getattr(processor, "do_normalize", False):
+        words.append(_scaling(processor.image_mean, processor.image_std))
+    transform = partial(_process, processor)
+    return Pretrained(network, transform, None, hub.source_of(name, config), ", ".join(words))
 
 
 def _process(processor: Any, image: Image.Image) -> dict[str, Tensor]:

@@ -2,165 +2,162 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.conv import _ConvNd
 
-from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
+from pmg_dask.models import libraries, padding
+from pmg_dask.models.batches import Inputs, agree, as_matrix, tensors_in
+from pmg_dask.models.layers import OUTPUT, PENULTIMATE, Layers
+from pmg_dask.models.penultimate import Search
+from pmg_dask.models.pooling import Pool, Wishes
+from pmg_dask.models.sites import Output, collected
+from pmg_dask.models.tracing import Trace, trace
 
-PENULTIMATE = "penultimate"
-"""The classifier's input, or the output of a network that has no classifier."""
-
-OUTPUT = "output"
-
-Pooling: TypeAlias = str | Callable[[Tensor], Tensor]
-POOLINGS = ("mean", "max", "first", "last", "flatten")
+_SAMPLES = 3
+"""How many of the first batch the trial passes take."""
 
 
 class Taps:
-    """Hooks on a network, for as long as the `with` block lasts. Gradients pass through."""
+    """The layers of a network in eval mode, found and checked on its first batch.
+
+    `classes` is the number of classes, if that is known. In later calls, gradients pass through.
+    """
 
     def __init__(
         self,
         network: nn.Module,
+        first: Inputs,
         layers: Sequence[str] = (PENULTIMATE,),
-        pooling: Pooling = "mean",
-        channels: str | None = None,
+        wishes: Wishes = Wishes(),  # noqa: B008
+        classes: int | None = None,
     ) -> None:
-        self._network, self._layers = network, layers
-        self._pooling, self._channels = pooling, channels
-        self._modules = {name: module for name, module in network.named_modules() if name}
-        for layer in layers:
-            if layer not in self._modules and layer not in (PENULTIMATE, OUTPUT):
-                raise unknown("layer", layer, [PENULTIMATE, OUTPUT, *self._modules])
-        if not callable(pooling) and pooling not in POOLINGS:
-            raise unknown("pooling", pooling, POOLINGS)
-        if channels not in (None, "first", "last"):
-            raise unknown("place for channels", str(channels), ["first", "last"])
-        self._found: dict[str, Tensor] = {}
-        self._mask: Tensor | None = None
-        self._last: tuple[nn.Module, Tensor, Tensor] | None = None
+        self._network = network
+        with torch.no_grad():
+            sample, self._trace = _traced(network, first)
+            self._dtypes = {x for x in self._trace.dtypes if x.is_floating_point} or {torch.float32}
+            eps = max(torch.finfo(dtype).eps for dtype in self._dtypes)
+            rounding = max(1e-5, 2 * eps)
+            self._tolerance = max(1e-4, 8 * eps)  # for two passes that may sum in other orders
 
-    def __enter__(self) -> Self:
-        self._hooks = [
-            self._modules[layer].register_forward_hook(partial(self._keep, layer))
-            for layer in self._layers
-            if layer in self._modules
-        ]
-        self._candidates = {
-            module: module.register_forward_hook(self._keep_last)
-            for module in _possible_classifiers(self._network)
-        }
-        return self
+            counts = [classes, *(getattr(m, "num_classes", None) for m in network.modules())]
+            widths = {count for count in counts if isinstance(count, int)}
+            self._finding = Search(network, sample, self._trace, wishes, widths, rounding).find()
+            self._layers = Layers(network, self._trace, sample.size)
+            self._output = self._trace.results[""][self._finding.output]
+            self._scores = self._output if self._finding.gives_scores else None
+            self._chosen = self._layers.chosen(layers, self._scores)
+            if PENULTIMATE in self._chosen and self._finding.reading is None:
+                raise self._refusal(self._finding.obstacle)
 
-    def __exit__(self, *_: object) -> None:
-        for hook in [*self._hooks, *self._candidates.values()]:
-            hook.remove()
+            self._reading = self._finding.reading if PENULTIMATE in self._chosen else None
+            self._sites: dict[str, Output] = {}
+            self._pools: dict[str, Pool] = {}
+            for layer, name in self._chosen.items():
+                seen = self._output
+                if name not in (PENULTIMATE, OUTPUT):
+                    key, seen = self._layers.result(name)
+                    self._sites[layer] = Output(self._layers.modules[name], name, key=key)
+                self._pools[layer] = wishes.pool(len(seen.shape), seen.channels_last)
+            self._widths = self._checked_twice(sample)
+        self._side: str | None = None
+        self.padding_remark: str | None = None  # None until a batch has had padding
 
-    def __call__(self, inputs: Any) -> tuple[dict[str, Tensor], Tensor | None]:
+    def __call__(self, inputs: Inputs) -> tuple[dict[str, Tensor], Tensor | None]:
         """Run a batch. Returns each layer's (samples, features) matrix, and the logits if any."""
-        self._found, self._last = {}, None
-        if isinstance(inputs, Mapping):
-            self._mask = inputs.get("attention_mask")
-            returned = self._network(**inputs)
-        else:
-            returned = self._network(*(inputs if isinstance(inputs, list | tuple) else [inputs]))
-        output = _main_tensor(returned, padded=self._mask is not None)
-        classifier, features, logits = self._classification(returned, output)
-        for module in self._candidates.keys() - {classifier}:
-            self._candidates.pop(module).remove()
-        for layer in self._layers:
-            if layer not in self._modules:
-                x, source = (features, classifier) if layer == PENULTIMATE else (output, None)
-                self._found[layer] = self._pool(layer, x, source)
-            elif layer not in self._found:
-                raise InputError(f"the layer {layer!r} is never called: name one of its parts")
-        return {layer: self._found[layer] for layer in self._layers}, logits
+        if (mask := self._mask(inputs)) is not None and (key := self._trace.mask) is not None:
+            if self.padding_remark is None and not mask.all():
+                self._side, self.padding_remark = padding.harmless_side(
+                    inputs, key, lambda text: self._read(text)[0], self._tolerance
+                )
+            if self._side:
+                inputs = padding.padded(inputs, key, self._side)
+        features, output = self._read(inputs)
+        return features, as_matrix(output) if self._scores and self._scores.flat else None
 
-    def _classification(
-        self, returned: Any, output: Tensor
-    ) -> tuple[nn.Module | None, Tensor, Tensor | None]:
-        """The classifier, its input and the logits.
+    def depth(self, layer: str) -> int:
+        return self._layers.order.index(self._chosen[layer])
 
-        timm and transformers say whether there is a classifier. In other networks it is the
-        linear layer that runs last, if the output has that layer's shape.
-        """
-        if self._last is not None:
-            module, features, scores = self._last
-            if isinstance(returned, Mapping):
-                classifies = "logits" in returned
-            elif hasattr(self._network, "get_classifier"):
-                classifies = not isinstance(module, nn.Identity)
-            else:
-                classifies = output.ndim == 2 and scores.shape == output.shape
-            if classifies:
-                return module, features, output if output.ndim == 2 else None
-        return None, output, None
+    def describe(self, layer: str) -> str:
+        """The layer, its pooling and its width, in words."""
+        output = Output(self._network, "", key=self._finding.output)
+        if layer != PENULTIMATE or self._reading is None:
+            site, pool = self._sites.get(layer, output), self._pools[layer]
+            return f"{site}; {pool}; {self._widths[layer]:,} features"
+        sites = " and ".join(map(str, self._reading.sites or [output]))
+        width, remark = self._widths[layer], self._reading.remark
+        return f"{sites}; {self._reading.pooling}; {width:,} features; {remark}"
 
-    def _keep(self, layer: str, module: nn.Module, _: Any, output: Any) -> None:
-        self._found[layer] = self._pool(layer, _main_tensor(output, padded=True), module)
+    @property
+    def receipt(self) -> str:
+        precision = " and ".join(sorted(str(x).removeprefix("torch.") for x in self._dtypes))
+        weights = sum(weight.numel() for weight in self._network.parameters())
+        lines = [f"Model: {type(self._network).__name__}, {weights:,} weights, run in {precision}."]
+        for layer in self._chosen:
+            title = "Embedding" if layer == PENULTIMATE else "Layer"
+            lines.append(f"{title}: {self.describe(layer)}.")
+        return "\n".join(lines)
 
-    def _keep_last(self, module: nn.Module, inputs: Any, output: Tensor) -> None:
-        self._last = module, inputs[0], output
+    def check_classes(self, classes: int) -> None:
+        """Refuse an output that was taken for features, and is as wide as the classes are many."""
+        if self._finding.guessed and self._widths.get(PENULTIMATE) == classes:
+            raise self._refusal(f"its {classes} outputs for {classes} classes look like logits")
 
-    def _pool(self, layer: str, x: Tensor, source: nn.Module | None) -> Tensor:
-        # The next layer may work in place, so whatever is kept must be a copy.
-        x = x.float()
-        if callable(self._pooling) and x.ndim > 2:
-            x = self._pooling(x)
-            if x.ndim != 2:
-                raise InputError(f"pooling {layer!r} must give a matrix, not {tuple(x.shape)}")
-        if x.ndim <= 2 or self._pooling == "flatten":
-            return x.reshape(len(x), -1).clone()
-        x = (x if self._channels_are_last(x, source) else x.movedim(1, -1)).flatten(1, -2)
-        if self._mask is None or self._mask.shape != x.shape[:2]:
-            if self._pooling in ("first", "last"):
-                return x[:, 0 if self._pooling == "first" else -1].clone()
-            return x.mean(1) if self._pooling == "mean" else x.amax(1)
-        real = self._mask.bool()
-        if self._pooling == "mean":
-            return x.masked_fill(~real[..., None], 0).sum(1) / real.sum(1, keepdim=True)
-        if self._pooling == "max":
-            return x.masked_fill(~real[..., None], -torch.inf).amax(1)
-        position = (real if self._pooling == "first" else real.cumsum(1)).long().argmax(1)
-        return x[torch.arange(len(x), device=x.device), position]
+    def _refusal(self, obstacle: str) -> InputError:
+        name, choices = type(self._network).__name__, self._layers.choices(self._scores)
+        return InputError(f"cannot tell what the head of {name} reads: {obstacle}. Or {choices}")
 
-    def _channels_are_last(self, x: Tensor, source: nn.Module | None) -> bool:
-        if self._channels:
-            return self._channels == "last"
-        parts = list(source.modules()) if source is not None else []
-        if isinstance(source, _ConvNd | _BatchNorm):
-            return False
-        if x.ndim == 3:  # tokens, unless a stack of 1-D convolutions made them
-            convolves = any(isinstance(part, nn.Conv1d) for part in parts)
-            return not convolves or any(isinstance(part, nn.Linear) for part in parts)
-        swin_like = getattr(self._network, "output_fmt", None) == "NHWC"
-        return swin_like or isinstance(source, nn.Linear)
+    def _mask(self, inputs: Inputs) -> Tensor | None:
+        return None if self._trace.mask is None else inputs.tensors.get(self._trace.mask)
 
+    def _read(self, inputs: Inputs) -> tuple[dict[str, Tensor], Tensor]:
+        features: dict[str, Tensor] = {}
+        mask = self._mask(inputs)
 
-def _possible_classifiers(network: Any) -> list[nn.Module]:
-    if hasattr(network, "get_classifier"):  # timm's; a distilled model has two
-        named = network.get_classifier()
-        return [named[0] if isinstance(named, tuple) else named]
-    return [module for module in network.modules() if isinstance(module, nn.Linear)]
+        def keep(layer: str, x: Tensor) -> None:
+            features[layer] = self._pools[layer](x, mask)
+
+        with ExitStack() as stack:
+            for layer, site in self._sites.items():
+                stack.enter_context(site.watched(partial(keep, layer)))
+            found = stack.enter_context(collected(self._reading.sites if self._reading else ()))
+            returned = tensors_in(libraries.run(self._network, inputs))
+        # In training mode, some networks add the logits of a second head.
+        output = returned.get(self._finding.output, next(iter(returned.values())))
+        if OUTPUT in self._chosen:
+            keep(OUTPUT, output)
+        if self._reading and len(found) == len(self._reading.sites):
+            features[PENULTIMATE] = self._reading(found, output, mask)
+        if missing := [layer for layer in self._chosen if layer not in features]:
+            raise InputError(f"the layer {missing[0]!r} runs for some batches only: name another")
+        return {layer: features[layer] for layer in self._chosen}, output
+
+    def _checked_twice(self, sample: Inputs) -> dict[str, int]:
+        """Each layer's width, if two passes agree."""
+        first, second = (self._read(sample.copy())[0] for _ in range(2))
+        for layer, x in first.items():
+            if not agree(x, second[layer], self._tolerance):
+                raise InputError(
+                    f"a second pass gives other values for the layer {layer!r}, so the model is "
+                    "random even in eval mode: turn off its dropout, noise or masking. Or "
+                    f"{self._layers.choices(self._scores)}"
+                )
+        return {layer: x.shape[1] for layer, x in first.items()}
 
 
-def _main_tensor(returned: Any, padded: bool) -> Tensor:
-    """The tensor that stands for a module's result. A text model's pooler is seldom trained."""
-    while not isinstance(returned, Tensor):
-        if isinstance(returned, Mapping) and returned:
-            keys = ["logits", "pooler_output", "last_hidden_state"]
-            if padded:
-                keys.remove("pooler_output")
-            returned = returned[next(key for key in [*keys, *returned] if key in returned)]
-        elif isinstance(returned, list | tuple) and returned:
-            returned = returned[0]
-        else:
-            raise InputError(f"a layer gave a {type(returned).__name__}, not a tensor")
-    return returned
+def _traced(network: nn.Module, first: Inputs) -> tuple[Inputs, Trace]:
+    """A few samples and their trace, or the whole batch if the network does not take a part."""
+    run = partial(libraries.run, network)
+    with suppress(Exception):  # a fault of the network itself comes again with the whole batch
+        sample = first.rows(0, _SAMPLES)
+        found = trace(network, run, sample)
+        if any(seen.shape[:1] == (sample.size,) for seen in found.results[""].values()):
+            return sample, found
+    found = trace(network, run, first)
+    if not found.results[""]:
+        raise InputError(f"{type(network).__name__} returns no tensor of real numbers")
+    return first, found

@@ -20,10 +20,13 @@ from torch.nn import functional
 from pmg_dask._base.files import Folder
 from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
+from pmg_dask.models.batches import Inputs
+from pmg_dask.models.conditions import evaluating
 from pmg_dask.models.extraction import extract
+from pmg_dask.models.layers import PENULTIMATE
 from pmg_dask.models.networks import Blueprint
 from pmg_dask.models.penalty import GeometricPenalty
-from pmg_dask.models.taps import PENULTIMATE, Taps
+from pmg_dask.models.taps import Taps
 from pmg_dask.models.weights import read_checkpoint
 from pmg_dask.training.batches import steps_per_epoch, training_batches
 from pmg_dask.training.datasets import Decoded, decode
@@ -92,7 +95,7 @@ class _Trainer:
         self.parts = {"model": self.network, "optimiser": self.optimiser, "scaler": self.scaler}
         self.class_weights = self._class_weights(data.classes)
         self.penalty = None
-        width = self._width()
+        self.taps, width = self._tapped()
         if penalty := self.settings.penalty:
             self.penalty = GeometricPenalty(len(data.classes), width, **dict(penalty)).to(device)
             self.parts["penalty"] = self.penalty
@@ -137,14 +140,13 @@ class _Trainer:
         self.network.train()
         totals = torch.zeros(2, device=self.device)
         batches = training_batches(images, labels, settings.batch_size, data.shift, data.flip)
-        with Taps(self.network) as taps:
-            for step, batch in enumerate(batches, epoch * steps):
-                report(step / steps, note)
-                rate = learning_rate(
-                    settings.learning_rate, settings.warmup, step, steps * settings.epochs
-                )
-                self.optimiser.param_groups[0]["lr"] = rate
-                totals += self._step(taps, *batch)
+        for step, batch in enumerate(batches, epoch * steps):
+            report(step / steps, note)
+            rate = learning_rate(
+                settings.learning_rate, settings.warmup, step, steps * settings.epochs
+            )
+            self.optimiser.param_groups[0]["lr"] = rate
+            totals += self._step(*batch)
         loss, penalty = (totals / steps).tolist()
         if not math.isfinite(loss + penalty):
             raise InputError(
@@ -152,9 +154,9 @@ class _Trainer:
             )
         return {"loss": loss, "penalty": penalty}
 
-    def _step(self, taps: Taps, images: Tensor, labels: Tensor) -> Tensor:
+    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            features, logits = taps(self.blueprint.prepare(images))
+            features, logits = self.taps(Inputs(self.blueprint.prepare(images), len(images)))
         if logits is None:
             raise InputError(f"{self.settings.architecture} has no classifier to train")
         loss = functional.cross_entropy(logits.float(), labels, self.class_weights)
@@ -181,18 +183,21 @@ class _Trainer:
             raise unknown("class in class_weights", name, classes)
         return torch.tensor([weights.get(name, 1.0) for name in classes], device=self.device)
 
-    def _width(self) -> int:
-        """Of the embeddings. Finding it shows whether the network takes these images at all."""
+    def _tapped(self) -> tuple[Taps, int]:
+        """The way to the embeddings, and their width. It shows if the images fit the network."""
+        images = self.blueprint.prepare(self.images["train"][:2])
+        inputs = Inputs(images, len(images))
         try:
-            with torch.no_grad(), Taps(self.network.eval()) as taps:
-                features, _ = taps(self.blueprint.prepare(self.images["train"][:2]))
+            with evaluating(self.network, self.device), torch.no_grad():
+                taps = Taps(self.network, inputs, classes=len(self.blueprint.classes))
+                features, _ = taps(inputs)
         except (RuntimeError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
                 f"{self.settings.architecture} fails on images of {self.blueprint.input_size} "
                 f"pixels ({cause}): set its input_size"
             ) from error
-        return int(features[PENULTIMATE].shape[1])
+        return taps, int(features[PENULTIMATE].shape[1])
 
     def _store(self, split: str) -> float | None:
         """Embed a split without augmentation, in float32: half precision would blur distances."""

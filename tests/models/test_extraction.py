@@ -21,7 +21,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from pmg_dask.models import Recorder, extract
+from pmg_dask.models.batches import Inputs
 from pmg_dask.models.heads import match_head
+from pmg_dask.models.pooling import Wishes
 from pmg_dask.models.taps import Taps
 from pmg_dask.store.embeddings import Store
 
@@ -126,9 +128,9 @@ def test_a_head_is_matched_by_name_in_any_order(head):
 def test_pooling(name, options, layer, pooling, reduce):
     network, x, seen = timm.create_model(name, **options).eval(), torch.randn(3, 3, 64, 64), []
     network.get_submodule(layer).register_forward_hook(lambda *call: seen.append(call[2].clone()))
-    with Taps(network, [layer, "penultimate"], pooling) as taps:
-        features, logits = taps(x)
-    torch.testing.assert_close(features[layer], reduce(seen[0]))
+    inputs = Inputs(x, 3)
+    features, logits = Taps(network, inputs, [layer, "penultimate"], Wishes(pooling))(inputs)
+    torch.testing.assert_close(features[layer], reduce(seen[-1]))
     own = network.forward_head(network.forward_features(x), pre_logits=True)
     torch.testing.assert_close(features["penultimate"], own)
     torch.testing.assert_close(logits, network(x))

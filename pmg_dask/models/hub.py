@@ -1,0 +1,57 @@
+"""Models from the Hugging Face Hub, or from a folder laid out like one of its repositories."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pmg_dask.errors import InputError, PmgError
+from pmg_dask.models.libraries import has_towers
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PmgError:
+        raise
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(
+            f"cannot load the model {name!r} ({cause}): check its name on huggingface.co, "
+            "run `hf auth login` if it is gated, or give a folder that `hf download` filled"
+        ) from error
+
+
+def source_of(name: str, config: Any) -> str:
+    """Where a transformers model's weights came from, in words."""
+    commit = getattr(config, "_commit_hash", None)
+    return f"{name} at {commit[:7]}" if commit and not Path(name).is_dir() else name
+
+
+def has_head(config: Any, task: str) -> bool:
+    return any(task in each for each in config.architectures or ())
+
+
+def with_weights(name: str, config: Any, task: str) -> Any:
+    """A transformers model in float32, with its head for the task or its projection, if any."""
+    import transformers
+
+    saved = next(iter(config.architectures or ()), "")
+    kind = transformers.AutoModel
+    if has_head(config, task) or saved.endswith(("WithProjection", "EncoderModel")):
+        kind = getattr(transformers, saved, None) or getattr(transformers, f"AutoModel{task}")
+    network, report = kind.from_pretrained(
+        name, output_loading_info=True, weights_only=True, trust_remote_code=False, dtype="float32"
+    )
+    # transformers fills missing weights with random numbers, and only warns.
+    for key in report["missing_keys"]:
+        if not key.startswith("pooler."):
+            raise InputError(f"{name} has no weights for {key}")
+        network.pooler = None
+    if has_towers(network):
+        for_images = "Image" in task
+        network.forward = network.get_image_features if for_images else network.get_text_features
+    return network

@@ -1,0 +1,130 @@
+"""Which layers a name, a pattern or `all` stands for."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from torch import nn
+
+from pmg_dask._base.validation import unknown
+from pmg_dask.errors import InputError
+from pmg_dask.models.batches import Key
+from pmg_dask.models.libraries import LOGITS, PROJECTED, TOKENS
+from pmg_dask.models.tracing import Seen, Trace
+
+PENULTIMATE = "penultimate"
+"""The classifier's input, or the features of a network that has no classifier."""
+
+OUTPUT = "output"
+ALL = "all"
+
+_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")
+
+
+class Layers:
+    """The modules of a network that gave a row for each of the `samples` in a trace."""
+
+    def __init__(self, network: nn.Module, trace: Trace, samples: int) -> None:
+        self._network, self._trace = network, trace
+        self.modules = {name: module for name, module in network.named_modules() if name}
+        self.order = [*_by_output(network), PENULTIMATE, OUTPUT]
+        self._usable = [
+            name
+            for name in self.order
+            if trace.results.get(name) and self.result(name)[1].shape[:1] == (samples,)
+        ]
+
+    def result(self, name: str) -> tuple[Key, Seen]:
+        """The tensor that stands for a module's result."""
+        results = self._trace.results[name]
+        key = next(key for key in [LOGITS, *PROJECTED, TOKENS, *results] if key in results)
+        return key, results[key]
+
+    def chosen(self, given: Sequence[str], scores: Seen | None) -> dict[str, str]:
+        """Each run's name, and its module's. `all` leaves out the layers that give `scores`."""
+        found: dict[str, str] = {}
+        for name in given:
+            if name == ALL and name not in self.modules:
+                found |= {each: each for each in [*self.blocks(scores), PENULTIMATE]}
+            elif name in (PENULTIMATE, OUTPUT):
+                found[name] = name
+            elif set(name) & set("*?["):
+                if not (matches := self._matching(name)):
+                    raise InputError(f"no layer matches {name!r}: {self.choices(scores)}")
+                found |= {each: each for each in matches}
+            else:
+                found[name] = self._named(name)
+        return found
+
+    def blocks(self, scores: Seen | None) -> list[str]:
+        """The network's main parts, with the stacks of repeated blocks opened."""
+        heads = set(scores.origin.products) if scores and scores.origin else set()
+        found = []
+        for name in self._parts(self._network, ""):
+            origin, kind = self.result(name)[1].origin, type(self.modules[name]).__name__
+            is_idle = kind in ("Identity", "Flatten") or "Drop" in kind
+            if not is_idle and not (origin and heads & set(origin.products)):
+                found.append(name)
+        return found
+
+    def choices(self, scores: Seen | None) -> str:
+        names = self.blocks(scores)
+        shown = names if len(names) <= 30 else [*names[:10], "…", *names[-19:]]
+        return f"choose with --layers (layers=) from {', '.join([*shown, OUTPUT])}"
+
+    def _matching(self, pattern: str) -> list[str]:
+        """As with files, `*` stays within one level. Leading levels may be left out."""
+        parts = _WRAPPERS.sub("", pattern).split(".")
+
+        def fits(name: str) -> bool:
+            own = name.split(".")[-len(parts) :]
+            return len(own) == len(parts) and all(map(fnmatchcase, own, parts))
+
+        matches = list(filter(fits, self._usable))
+        return [name for name in matches if name.count(".") == len(parts) - 1] or matches
+
+    def _named(self, name: str) -> str:
+        if name not in self.modules:
+            if len(matches := self._matching(name)) != 1:
+                raise unknown("layer", name, [PENULTIMATE, OUTPUT, ALL, *self.modules])
+            return matches[0]
+        if name not in self._trace.results:
+            raise InputError(f"the layer {name!r} is never called: {self.choices(None)}")
+        if not self._trace.results[name]:
+            raise InputError(f"the layer {name!r} gives no tensor of real numbers")
+        return name
+
+    def _parts(self, module: nn.Module, prefix: str) -> Iterator[str]:
+        kinds = Counter(map(_kind, module.children()))
+        for name, child in module.named_children():
+            is_stack = type(child) is nn.Sequential or any(map(_repeats, child.modules()))
+            parts = []
+            if prefix + name not in self._usable or (is_stack and kinds[_kind(child)] == 1):
+                parts = list(self._parts(child, f"{prefix}{name}."))
+            if parts or prefix + name in self._usable:
+                yield from parts or [prefix + name]
+
+
+def _kind(module: nn.Module) -> object:
+    """What repeated blocks have in common. A plain Sequential is known by its parts."""
+    if type(module) is nn.Sequential:
+        return frozenset(map(type, module))
+    return type(module)
+
+
+def _repeats(module: nn.Module) -> bool:
+    """Whether a module is a list of blocks of one kind."""
+    if not isinstance(module, nn.Sequential | nn.ModuleList):
+        return False
+    kinds = [type(child) for child in module if [*child.children()]]
+    return len(set(kinds)) < len(kinds) or (len(module) == len(kinds) == 1)
+
+
+def _by_output(module: nn.Module, prefix: str = "") -> Iterator[str]:
+    """The names of a network's layers as they are declared, each after its own parts."""
+    for name, child in module.named_children():
+        yield from _by_output(child, f"{prefix}{name}.")
+        yield prefix + name

@@ -1,0 +1,96 @@
+"""Trained text models by name, each with its own way to turn texts into inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from pmg_dask.errors import InputError
+from pmg_dask.models import hub
+
+_CLASSIFIER = "ForSequenceClassification"
+
+
+@dataclass(frozen=True)
+class TextModel:
+    network: nn.Module
+    tokenize: Callable[[list[str]], Any]
+    weights: str  # these two are in words
+    preprocessing: str
+
+
+def load_text_model(name: str, own_pooling: bool = True) -> TextModel:
+    """Without `own_pooling`, a sentence-transformers model is only its transformer."""
+    import transformers
+
+    with hub.loading(name):
+        is_pipeline = own_pooling and transformers.utils.cached_file(
+            name,
+            "modules.json",
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if is_pipeline and not hub.has_head(config, _CLASSIFIER):
+            return _of_sentence_transformers(name, config)
+        return _of_transformers(name, config)
+
+
+def _of_sentence_transformers(name: str, config: Any) -> TextModel:
+    from sentence_transformers import SentenceTransformer
+
+    network: Any = SentenceTransformer(
+        name, device="cpu", trust_remote_code=False, model_kwargs={"dtype": "float32"}
+    )
+    prompt = network.prompts.get(network.default_prompt_name)
+    steps = ", ".join(type(module).__name__ for module in network)
+    return TextModel(
+        network.float().eval(),
+        partial(network.preprocess, prompt=prompt),
+        f"{hub.source_of(name, config)}, with the modules {steps}",
+        _in_words(network.tokenizer, network.max_seq_length)
+        + (f", after the prompt {prompt!r}" if prompt else ""),
+    )
+
+
+def _of_transformers(name: str, config: Any) -> TextModel:
+    import transformers
+
+    text = config.get_text_config()
+    if not hasattr(text, "vocab_size"):
+        raise InputError(f"{name} does not take texts: give it --images, if it takes those")
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    network = hub.with_weights(name, config, _CLASSIFIER)
+    if tokenizer.pad_token is None:  # GPT-2 has none, and the mask hides whichever it is
+        tokenizer.pad_token = tokenizer.eos_token
+    if hub.has_head(config, _CLASSIFIER):
+        _agree_on_padding(network.config.get_text_config(), tokenizer)
+    elif config.is_encoder_decoder:
+        network = network.get_encoder()
+    positions = getattr(text, "max_position_embeddings", None) or 0
+    longest = min(tokenizer.model_max_length, positions if positions > 0 else 512)
+    # A model that takes no mask, such as SigLIP, reads its padding, and was trained on full length.
+    padding = "longest" if "attention_mask" in tokenizer.model_input_names else "max_length"
+    options = {"padding": padding, "truncation": True, "max_length": longest}
+    return TextModel(
+        network.eval(),
+        partial(tokenizer, return_tensors="pt", **options),
+        hub.source_of(name, config),
+        _in_words(tokenizer, longest),
+    )
+
+
+def _agree_on_padding(config: Any, tokenizer: Any) -> None:
+    """A decoder's head finds the last real token by the configuration's id, not by the mask."""
+    if getattr(config, "pad_token_id", None) is None:
+        config.pad_token_id = tokenizer.pad_token_id
+    elif config.pad_token_id != tokenizer.pad_token_id:
+        tokenizer.pad_token_id = config.pad_token_id
+
+
+def _in_words(tokenizer: Any, longest: int) -> str:
+    return f"{type(tokenizer).__name__}, cut at {longest:,} tokens"

@@ -1,0 +1,101 @@
+"""A user's own weights in a timm architecture, with the settings that were saved beside them."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from pmg_dask.errors import InputError
+from pmg_dask.models.libraries import NATURAL_ORDER
+from pmg_dask.models.networks import check_architecture
+from pmg_dask.models.weights import fill, weights_for
+
+_NUMBERS = (list, tuple)
+_SETTINGS: dict[str, Any] = {
+    "model": str,
+    "model_kwargs": dict,
+    "gp": str,
+    "bn_eps": float,
+    "in_chans": int,
+    "img_size": int,
+    "input_size": _NUMBERS,
+    "mean": _NUMBERS,
+    "std": _NUMBERS,
+    "interpolation": str,
+    "crop_pct": float,
+    "crop_mode": str,
+    "dataset": str,
+    "class_map": str,
+}
+"""The options of timm's training script that matter here. Other scripts use some of the names."""
+
+
+@dataclass(frozen=True)
+class Restored:
+    network: Any
+    settings: dict[str, Any]  # for timm's `resolve_data_config`
+    weights: str  # in words
+
+
+def restore(name: str, content: Mapping[str, Any], file: Path, key: str = "") -> Restored:
+    """`key` says where in the checkpoint the weights are, if the user chose."""
+    check_architecture(name)
+    settings = _settings(content)
+    if "." not in name and settings.get("model", "").partition(".")[0] == name:
+        name = settings["model"]  # its tag has the preprocessing
+    try:
+        options = _options(name, settings)
+        with torch.device("meta"):
+            one, two = (timm.create_model(name, num_classes=n, **options) for n in (1, 2))
+    except (TypeError, ValueError, AssertionError, RuntimeError) as error:
+        raise InputError(f"cannot build {name} as {file} records it: {error}") from error
+    shapes = {key: weight.shape for key, weight in one.state_dict().items()}
+    head = [key for key, weight in two.state_dict().items() if weight.shape != shapes[key]]
+    state, source = weights_for([key for key in shapes if key not in head], content, file, key)
+    classes = next((len(state[key]) for key in head if key in state), 0)
+    network: Any = timm.create_model(name, num_classes=classes, **options)
+    fill(network, state, file, name)
+
+    is_timms = {"arch", "version"} <= content.keys()
+    if is_timms and not settings.get("dataset") and not settings.get("class_map"):
+        network.pretrained_cfg[NATURAL_ORDER] = True
+    if is_timms and settings.get("class_map"):
+        source += f"; its classes are in the order of {settings['class_map']}: give --head-classes"
+    built = ", ".join(f"{option}={value}" for option, value in options.items())
+    return Restored(network, settings, f"{source}; in {name}{f' with {built}' * bool(built)}")
+
+
+def _settings(content: Mapping[str, Any]) -> dict[str, Any]:
+    saved = content.get("args")
+    given = vars(saved) if isinstance(saved, argparse.Namespace) else saved
+    given = dict(given) if isinstance(given, Mapping) else {}
+    if isinstance(given.get("input_size"), int):  # as DeiT's script and its heirs save it
+        given["img_size"] = given["input_size"]
+    return {
+        name: given[name]
+        for name, kind in _SETTINGS.items()
+        if isinstance(given.get(name), kind) and given[name]
+    }
+
+
+def _options(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `create_model`, as timm's training script gives them."""
+    channels, *size = settings.get("input_size") or [settings.get("in_chans")]
+    options = {
+        "in_chans": channels,
+        "global_pool": settings.get("gp"),
+        "bn_eps": settings.get("bn_eps"),
+    }
+    if (config := timm.get_pretrained_cfg(name)) and config.fixed_input_size:
+        options["img_size"] = tuple(size) or settings.get("img_size")
+    for option, value in settings.get("model_kwargs", {}).items():
+        # A checkpoint does not get to name other files to load.
+        if not option.startswith(("pretrained", "checkpoint", "num_classes")):
+            options[option] = value
+    return {option: value for option, value in options.items() if value is not None}
