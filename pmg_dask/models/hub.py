@@ -39,10 +39,10 @@ def with_weights(name: str, config: Any, task: str) -> Any:
     """A transformers model in float32, with its head for the task or its projection, if any."""
     import transformers
 
-    saved = next(iter(config.architectures or ()), "")
-    kind = transformers.AutoModel
-    if has_head(config, task) or saved.endswith(("WithProjection", "EncoderModel")):
-        kind = getattr(transformers, saved, None) or getattr(transformers, f"AutoModel{task}")
+    kind = getattr(transformers, f"AutoModel{task * has_head(config, task)}")
+    for saved in config.architectures or ():  # those that the Auto classes would cut short
+        if saved.endswith(("WithProjection", "WithTeacher", "EncoderModel")):
+            kind = getattr(transformers, saved, kind)
     network, report = kind.from_pretrained(
         name, output_loading_info=True, weights_only=True, trust_remote_code=False, dtype="float32"
     )

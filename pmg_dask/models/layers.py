@@ -98,21 +98,19 @@ class Layers:
         return name
 
     def _parts(self, module: nn.Module, prefix: str) -> Iterator[str]:
-        kinds = Counter(map(_kind, module.children()))
+        kinds = Counter(_kind(*child) for child in module.named_children())
         for name, child in module.named_children():
             is_stack = type(child) is nn.Sequential or any(map(_repeats, child.modules()))
             parts = []
-            if prefix + name not in self._usable or (is_stack and kinds[_kind(child)] == 1):
+            if prefix + name not in self._usable or (is_stack and kinds[_kind(name, child)] == 1):
                 parts = list(self._parts(child, f"{prefix}{name}."))
             if parts or prefix + name in self._usable:
                 yield from parts or [prefix + name]
 
 
-def _kind(module: nn.Module) -> object:
-    """What repeated blocks have in common. A plain Sequential is known by its parts."""
-    if type(module) is nn.Sequential:
-        return frozenset(map(type, module))
-    return type(module)
+def _kind(name: str, module: nn.Module) -> tuple[str, type]:
+    """What the blocks of a series have in common, such as layer1 to layer4."""
+    return re.sub(r"\d", "", name), type(module)
 
 
 def _repeats(module: nn.Module) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,26 @@ def _is_instance(module: nn.Module, library: str, kind: str) -> bool:
 
 def is_transformers(module: nn.Module) -> bool:
     return _is_instance(module, "transformers.modeling_utils", "PreTrainedModel")
+
+
+def is_bare_transformer(module: nn.Module) -> bool:
+    """One with no head for a task, as BertForSequenceClassification has."""
+    is_own = is_transformers(module) and is_defined_in("transformers", module)
+    return is_own and not re.search("For[A-Z]|LMHead", type(module).__name__)
+
+
+def is_defined_in(library: str, module: nn.Module) -> bool:
+    """A user's subclass is not: it may have added a head."""
+    return type(module).__module__.partition(".")[0] == library
+
+
+def has_timm_classifier(model: Any) -> bool:
+    try:
+        heads = model.get_classifier()
+    except AttributeError:  # some look inside a head that is not there
+        return model.num_classes > 0
+    heads = heads if isinstance(heads, tuple) else [heads]
+    return any(head is not None and head.state_dict() for head in heads)
 
 
 def is_timm(module: nn.Module) -> bool:

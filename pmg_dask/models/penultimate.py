@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,8 +43,11 @@ class Reading:
         if self.chosen_token:
             head, x = self.sites[0].module, found[self.sites[0]]
             scores = functional.linear(x, head.weight, head.bias)
-            position = (scores - output[:, None]).abs().amax(2).argmin(1)
-            return x[torch.arange(len(x), device=x.device), position].float()
+            distance = (scores - output[:, None]).abs().amax(2)
+            if mask is not None and mask.shape == distance.shape:
+                distance = distance.masked_fill(mask == 0, torch.inf)
+            # In half precision, several tokens may have the same scores.
+            return Pool("last")(x, distance == distance.amin(1, keepdim=True))
         parts = [self.pool(x, mask) for x in [found[site] for site in self.sites] or [output]]
         if len(parts) == 1:
             return parts[0]
@@ -99,12 +101,11 @@ class Search:
         model = next((name for name, each in owners.items() if libraries.is_timm(each)), None)
         if model is not None and (by_timm := self._by_timm(PreLogits(owners[model], model))):
             return by_timm
-        is_declared = LOGITS in self._results or any(
-            LOGITS in self._trace.results.get(name, ()) for name in owners
-        )
-        if not is_declared and any(map(libraries.is_transformers, owners.values())):
+        results = [self._trace.results.get(name, {}) for name in owners]
+        has_logits = any("logits" in str(key) for keys in results for key in keys)
+        if not has_logits and any(map(libraries.is_bare_transformer, owners.values())):
             return self._headless()
-        return self._by_shape(is_declared or self._has_class_width(self._key))
+        return self._by_shape(has_logits or self._has_class_width(self._key))
 
     def _output_key(self) -> Key:
         """The logits, if the result has several tensors."""
@@ -135,7 +136,8 @@ class Search:
         """For a result with named features. A head for another task than ours is passed over."""
         if self._key == LOGITS and self._output.flat:
             return None
-        body = getattr(self._network, "base_model", None)
+        is_own = libraries.is_defined_in("transformers", self._network)
+        body = getattr(self._network, "base_model", None) if is_own else None
         for name, module in self._network.named_modules():
             if name and module is not body:
                 continue
@@ -151,10 +153,7 @@ class Search:
     def _without_products(self) -> Finding:
         is_hidden = any(isinstance(m, torch.jit.ScriptModule) for m in self._network.modules())
         if is_hidden or (self._output.origin is None and [*self._network.parameters()]):
-            obstacle = (
-                "its last layers cannot be watched, as in a traced or scripted model, so pass the "
-                "module that it was made from"
-            )
+            obstacle = "its last layers cannot be watched (if it is traced, pass the original)"
             return Finding(self._key, self._has_class_width(self._key), None, obstacle)
         return self._headless()
 
@@ -165,12 +164,15 @@ class Search:
             for name, module in pre_logits.module.named_modules(prefix=pre_logits.name)
             if name != pre_logits.name and any(_is_within(site, name) for site in self._sites)
         ]
-        found, _ = self._pass([pre_logits])
+        try:
+            found, output = self._pass([pre_logits, *self._sites, *inputs])
+        except TypeError:  # a head that the user put in knows no `pre_logits`
+            return None
         if (answer := found.get(pre_logits)) is None:
             return None
-        if not _has_classifier(pre_logits.module):
-            return self._headless()
-        found, output = self._pass([*self._sites, *inputs])
+        is_own = libraries.is_defined_in("timm", pre_logits.module)
+        if not libraries.has_timm_classifier(pre_logits.module):
+            return self._headless() if is_own or agree(answer, output, self._rounding) else None
         readings = [Reading((site,)) for site in [*self._sites, *inputs] if site in found]
         if len(self._sites) > 1:
             readings.append(Reading(tuple(self._sites)))
@@ -182,6 +184,8 @@ class Search:
                 check = _FROM_PARTS if reading.averaged else _REPRODUCES
                 remark = f"it is timm's pre_logits, and {check}"
                 return Finding(self._key, True, replace(reading, remark=remark))
+        if not is_own:
+            return None
         channels_last = answer.ndim == 3 or self._products[-1].channels_last
         pool = self._wishes.pool(answer.ndim, channels_last)
         remark = "the logits depend on more than this"
@@ -199,14 +203,16 @@ class Search:
                     return Finding(self._key, True, reading)
         if not is_expected and not self._products[-1].flat:
             return self._headless(guessed=True)
-        obstacle = "no one vector for each sample reproduces its logits"
+        obstacle = "its logits do not follow from one vector for each sample"
         return Finding(self._key, True, None, obstacle)
 
     def _candidates(
         self, found: dict[Site, Tensor], output: Tensor
     ) -> Iterator[tuple[Reading, dict[Site, Tensor]]]:
         """Possible embeddings, each with what it would put at the sites."""
-        if all(map(is_flat, found.values())):
+        first = self._sites[0]
+        scores_tokens = isinstance(first.module, nn.Linear) and found[first].ndim == 3
+        if all(map(is_flat, found.values())) and (len(found) > 1 or not scores_tokens):
             distinct: list[Site] = []
             for site, x in found.items():
                 if not any(agree(x, found[other], 0) for other in distinct):
@@ -220,8 +226,7 @@ class Search:
         if self._output.flat:
             pools = [Pool(how, channels_last) for how in ("mean", "first", "last")]
             readings = [Reading((site,), pool, remark=_REPRODUCES) for pool in pools]
-            is_linear = isinstance(site.module, nn.Linear)
-            if is_linear and x.ndim == 3 and output.shape[1:] == (site.module.out_features,):
+            if scores_tokens and output.shape[1:] == (site.module.out_features,):
                 readings.insert(0, Reading((site,), chosen_token=True, remark=_REPRODUCES))
             for reading in readings:
                 rows = reading(found, output, self._mask)
@@ -265,12 +270,3 @@ def _put(value: Tensor, when: int, times: Iterator[int], undo: ExitStack, x: Ten
         before = x.clone()
         x.copy_(value)
         undo.callback(x.copy_, before)
-
-
-def _has_classifier(model: Any) -> bool:
-    try:
-        heads = model.get_classifier()
-    except AttributeError:  # some look inside a head that is not there
-        return False
-    heads = heads if isinstance(heads, tuple) else [heads]
-    return any(head is not None and head.state_dict() for head in heads)

@@ -71,7 +71,8 @@ class Output(Site):
 
     def watched(self, see: See) -> AbstractContextManager[Any]:
         def hook(_: nn.Module, args: Any, result: Any) -> None:
-            see(tensors_in(result)[self.key])
+            x = tensors_in(result)[self.key]
+            see(x.to_padded_tensor(0.0) if x.is_nested else x)  # as nn.TransformerEncoder packs it
 
         return self.module.register_forward_hook(hook)
 
@@ -103,8 +104,9 @@ class Operand(Site):
             yield
 
     def __str__(self) -> str:
-        if self.name and not self.earlier and not self.later and not [*self.module.children()]:
-            return f"the input of {self.name}"
+        if self.name and not [*self.module.children()]:
+            call = f" in call {self.earlier + 1}" if self.earlier or self.later else ""
+            return f"the input of {self.name}{call}"
         return f"the input of `{self.operation}` in {self.name or 'the model'}"
 
 

@@ -37,6 +37,8 @@ class Taps:
         classes: int | None = None,
     ) -> None:
         self._network = network
+        shapes = (" × ".join(map(str, x.shape)) for x in first.tensors.values() if x.ndim)
+        self._shapes = list(dict.fromkeys(shapes))
         with torch.no_grad():
             sample, self._trace = _traced(network, first)
             self._dtypes = {x for x in self._trace.dtypes if x.is_floating_point} or {torch.float32}
@@ -96,7 +98,11 @@ class Taps:
     def receipt(self) -> str:
         precision = " and ".join(sorted(str(x).removeprefix("torch.") for x in self._dtypes))
         weights = sum(weight.numel() for weight in self._network.parameters())
-        lines = [f"Model: {type(self._network).__name__}, {weights:,} weights, run in {precision}."]
+        shapes = ", ".join(self._shapes) or "another kind than tensors"
+        lines = [
+            f"Model: {type(self._network).__name__} with {weights:,} weights, run in {precision}. "
+            f"The first batch has inputs of {shapes}."
+        ]
         for layer in self._chosen:
             title = "Embedding" if layer == PENULTIMATE else "Layer"
             lines.append(f"{title}: {self.describe(layer)}.")
@@ -105,11 +111,12 @@ class Taps:
     def check_classes(self, classes: int) -> None:
         """Refuse an output that was taken for features, and is as wide as the classes are many."""
         if self._finding.guessed and self._widths.get(PENULTIMATE) == classes:
-            raise self._refusal(f"its {classes} outputs for {classes} classes look like logits")
+            hint = "class_names= would confirm it"
+            raise self._refusal(f"it seems to end in logits for the {classes} classes ({hint})")
 
     def _refusal(self, obstacle: str) -> InputError:
         name, choices = type(self._network).__name__, self._layers.choices(self._scores)
-        return InputError(f"cannot tell what the head of {name} reads: {obstacle}. Or {choices}")
+        return InputError(f"cannot tell what the head of {name} reads, as {obstacle}: {choices}")
 
     def _mask(self, inputs: Inputs) -> Tensor | None:
         return None if self._trace.mask is None else inputs.tensors.get(self._trace.mask)

@@ -86,7 +86,7 @@ def _of_transformers(name: str, config: Any) -> TextModel:
 
 def _agree_on_padding(config: Any, tokenizer: Any) -> None:
     """A decoder's head finds the last real token by the configuration's id, not by the mask."""
-    if getattr(config, "pad_token_id", None) is None:
+    if getattr(config, "pad_token_id", None) not in range(len(tokenizer)):
         config.pad_token_id = tokenizer.pad_token_id
     elif config.pad_token_id != tokenizer.pad_token_id:
         tokenizer.pad_token_id = config.pad_token_id

@@ -19,6 +19,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from pmg_dask.models.batches import Inputs, Key, is_flat, tensors_in
 from pmg_dask.models.sites import Operand, operands_of, operation_name
 
+_MASK = ("attention_mask",)
 _PRODUCTS = re.compile(
     r"linear.*|conv(\dd.*|_transpose.*|olution)|r?matmul|(add|b|badd)?b?mm|mv"
     r"|einsum|tensordot|cdist|cosine_similarity"
@@ -99,7 +100,7 @@ def trace(network: nn.Module, run: Callable[[Inputs], Any], inputs: Inputs) -> T
 class _Tracer(TorchFunctionMode):
     def __init__(self, network: nn.Module, inputs: Inputs) -> None:
         super().__init__()
-        self.found = Trace()
+        self.found = Trace(mask=_MASK if _MASK in inputs.tensors else None)
         self._modules, self._inputs = dict(network.named_modules()), inputs
         self._running: list[str] = []
         self._count = 0
