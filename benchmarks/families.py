@@ -52,14 +52,15 @@ def one_of_each_timm_family():
 
 
 def of_timm(name):
-    network, x, expected = zoo.of_timm(name)
+    options, pixels = ({"depth": 2} if name.startswith(DEEP) else {}), SMALLER_IMAGES.get(name)
+    network, x, expected = zoo.of_timm(name, pixels=pixels, **options)
     yield "", verdict(network, x, expected)
     with tempfile.TemporaryDirectory() as folder:
-        torch.save(network.state_dict(), file := Path(folder, "weights.pt"))
+        saved = {"state_dict": network.state_dict(), "args": {"model_kwargs": options}}
+        torch.save(saved, file := Path(folder, "weights.pt"))
         loaded = load_model(name, file).network
-    same = zoo.same(loaded(x).flatten(1), network(x).flatten(1))
-    yield " from a checkpoint", "equal" if same else "WRONG"
-    network, x, expected = zoo.of_timm(name, num_classes=0)
+    yield " from a checkpoint", "equal" if zoo.same(loaded(x), network(x)) else "WRONG"
+    network, x, expected = zoo.of_timm(name, 0, pixels, **options)
     yield " without a head", verdict(network, x, expected)
 
 
@@ -80,6 +81,14 @@ def of_transformers(name):
     yield "", verdict(*zoo.of_transformers(name))
 
 
+# The families that have no small model.
+DEEP = ("beit", "deepseek", "eva", "gemma", "naflex", "qwen", "samvit")
+SMALLER_IMAGES = {
+    "deepseek_vit_412m": 252,
+    "gemma4_vit_167m": 240,
+    "qwen3_vit_88m": 256,
+    "sam2_hiera_tiny": 256,
+}
 TORCHVISION = """
 alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3 maxvit_t
 mnasnet0_5 mobilenet_v2 mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d

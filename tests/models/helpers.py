@@ -27,6 +27,15 @@ def stored(store, **axes):
     )
 
 
+def extracted(network, inputs, store, labels=(0, 1, 0, 1), **options):
+    """The one run of a single batch, with its embeddings."""
+    from pmg_dask.models import extract
+
+    options = {"trust_predictions": True, "replace": True, "progress": False} | options
+    (run,) = extract(network, [(inputs, list(labels))], store, **options)
+    return SimpleNamespace(**vars(run), embeddings=stored(store, **run.axes).embeddings)
+
+
 def digests(store):
     return {tuple(run.axes.values()): run.digest for run in Store(store).runs()}
 

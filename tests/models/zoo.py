@@ -57,9 +57,9 @@ def texts(side="right"):
 
 
 @torch.no_grad()
-def of_timm(name, num_classes=CLASSES, **options):
+def of_timm(name, num_classes=CLASSES, pixels=None, **options):
     network = shaken(timm.create_model(name, num_classes=num_classes, **options))
-    x = images(options.get("img_size") or network.pretrained_cfg["input_size"][-1])
+    x = images(pixels or options.get("img_size") or network.pretrained_cfg["input_size"][-1])
     features = calibrated(network, x).forward_head(network.forward_features(x), pre_logits=True)
     return network, x, features if num_classes else network(x)
 
