@@ -1,34 +1,30 @@
-"""Streaming a network's embeddings of a dataset into a store."""
+"""A network's embeddings of a dataset, and its predictions, as runs in a store."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from rich.progress import track
 from torch import nn
 from torch.utils.data import SequentialSampler
 
 from pmg_dask._base.axes import describe, place
 from pmg_dask._base.console import messages
 from pmg_dask._base.files import Location
-from pmg_dask._base.spool import Spool
 from pmg_dask.errors import InputError
 from pmg_dask.importing.ingest import add_run
 from pmg_dask.models import probe
-from pmg_dask.models.batches import Inputs, unpack
-from pmg_dask.models.conditions import evaluating, unwrapped, widener
+from pmg_dask.models.conditions import evaluating, unwrapped
 from pmg_dask.models.heads import match_head
 from pmg_dask.models.layers import PENULTIMATE
-from pmg_dask.models.libraries import class_order, own_classes
+from pmg_dask.models.libraries import own_classes
 from pmg_dask.models.pooling import Pooling, Wishes
+from pmg_dask.models.stream import Embedded, Stream
 from pmg_dask.models.taps import Taps
-from pmg_dask.store.classes import distinct_names
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.numbering import NumberingError
 
@@ -128,45 +124,21 @@ def extract(
         raise InputError("a probe needs other samples to fit on than those that it predicts")
     device = next(network.parameters(), torch.empty(0)).device
     head_classes = own_classes(network) if head_classes is None else list(head_classes)
-
     class_names = None if class_names is None else list(class_names)
-    widen = widener(network)
-
-    def names_in(batches: Iterable[Any]) -> Sequence[str] | None:
-        return class_names or getattr(getattr(batches, "dataset", None), "classes", None)
-
-    def unpacked(batches: Iterable[Any]) -> Iterator[tuple[Inputs, list[Any]]]:
-        try:
-            for inputs, labels in map(unpack, batches):
-                yield inputs.to(device).changed(widen), labels
-        except InputError as error:  # a DataLoader's worker puts its whole traceback in the message
-            raise InputError(str(error).rpartition("InputError: ")[2].strip()) from error
-
-    def embed(source: Iterable[Any], batches: Iterable[Any], title: str) -> _Embedded:
-        total = len(source) if isinstance(source, Sized) and _has_length(source) else None
-        shown = track(batches, title, total, console=console, disable=not console.is_terminal)
-        return _embed(taps, shown, names_in(source), target.folder.scratch())
+    scratch = target.folder.scratch()
 
     with evaluating(network, device):
-        batches = unpacked(loader)
-        if (first := next(batches, None)) is None:
-            raise InputError("the loader gave no samples")
-        classes = _count_classes(head_classes or names_in(loader), first[1])
-        taps = Taps(network, first[0], named or [PENULTIMATE], wishes, classes)
+        stream = Stream(loader, network, device, class_names)
+        classes = len(head_classes) if head_classes else stream.likely_classes
+        taps = Taps(network, stream.first, named or [PENULTIMATE], wishes, classes)
         console.print(taps.receipt)
-        embedded = embed(loader, chain([first], batches), "Embedding")
+        embedded = stream.embed(taps, scratch, console, "Embedding")
         taps.check_classes(len(embedded.classes))
         if taps.padding_remark:
             console.print(taps.padding_remark)
-        outputs, reason = match_head(
-            embedded.head_width, head_classes, embedded.classes, class_order(network)
-        )
-        if not use_head:
-            outputs, reason = None, "the head was not asked for"
-        elif outputs and embedded.present().isdisjoint(
-            outputs[i] for i in np.unique(embedded.choices)
-        ):
-            outputs, reason = None, "the model's head never predicts any of the classes"
+        outputs, reason = None, "the head was not asked for"
+        if use_head:
+            outputs, reason = _heads_classes(network, embedded, head_classes)
         source, predicted = None, {}
         if outputs:
             console.print(f"Predictions: from the model's head, {reason}.")
@@ -175,7 +147,8 @@ def extract(
             console.print(f"Predictions: none, as {reason}. A probe needs data to fit on.")
         else:
             console.print(f"Predictions: from a linear probe, as {reason}.")
-            fitted = embed(fit, unpacked(fit), "For the probe")
+            others = Stream(fit, network, device, class_names)
+            fitted = others.embed(taps, scratch, console, "For the probe")
             source, outputs, predicted = "probe", fitted.classes, _probe(fitted, embedded, device)
 
     names = {name: i for i, name in enumerate(embedded.classes)}
@@ -209,6 +182,17 @@ def extract(
     return runs
 
 
+def _heads_classes(
+    network: nn.Module, embedded: Embedded, head_classes: Sequence[str] | None
+) -> tuple[list[str] | None, str]:
+    """The class that each output predicts, or None; and the reason, in words."""
+    order = getattr(network, "class_order", None)
+    outputs, reason = match_head(embedded.head_width, head_classes, embedded.classes, order)
+    if outputs and embedded.present().isdisjoint(outputs[i] for i in np.unique(embedded.choices)):
+        return None, "the model's head never predicts any of the classes"
+    return outputs, reason
+
+
 def _paths(loader: Any, labels: np.ndarray) -> list[bytes] | None:
     """Each image's path within its folder, if the loader went through one in order."""
     dataset = getattr(loader, "dataset", None)
@@ -222,100 +206,10 @@ def _paths(loader: Any, labels: np.ndarray) -> list[bytes] | None:
     return [os.fsencode(os.path.relpath(x[0], root)) for x in samples]  # a name may be no UTF-8
 
 
-def _count_classes(names: Sequence[str] | None, labels: list[Any]) -> int | None:
-    """From their names, or from a first batch that is large enough to hold them all."""
-    if names is not None:
-        return len(names)
-    distinct = len(set(labels))
-    return distinct if 4 * distinct <= len(labels) else None
-
-
-@dataclass(frozen=True)
-class _Embedded:
-    spools: dict[str, Spool]
-    classes: list[str]
-    labels: np.ndarray  # positions in `classes`
-    choices: np.ndarray  # each row's largest output of the head
-    logits: Spool | None
-
-    @property
-    def head_width(self) -> int:
-        return self.logits.shape[1] if self.logits else 0
-
-    def present(self) -> set[str]:
-        return {self.classes[label] for label in np.unique(self.labels)}
-
-
-def _embed(
-    taps: Taps,
-    batches: Iterable[tuple[Inputs, list[Any]]],
-    class_names: Sequence[str] | None,
-    scratch: str | None,
-) -> _Embedded:
-    spools: dict[str, Spool] = {}
-    given: list[Any] = []
-    choices: list[int] = []
-    outputs = None
-    for inputs, labels in batches:
-        with torch.no_grad():
-            features, logits = taps(inputs)
-        for layer, x in features.items():
-            rows = x.cpu().numpy()
-            if layer not in spools:
-                spools[layer] = Spool(rows, scratch)
-            _check_rows(layer, rows.shape, (len(labels), spools[layer].shape[1]))
-            spools[layer].append(rows)
-        given += labels
-        if logits is not None:
-            rows = logits.float().reshape(len(labels), -1).cpu().numpy()
-            outputs = outputs or Spool(rows, scratch)
-            outputs.append(rows)
-            choices += rows.argmax(1).tolist()
-    if not given:
-        raise InputError("the loader gave no samples")
-    return _Embedded(spools, *_named(given, class_names), np.array(choices), outputs)
-
-
-def _check_rows(layer: str, shape: tuple[int, ...], expected: tuple[int, int]) -> None:
-    if shape[0] != expected[0]:
-        raise InputError(
-            f"the layer {layer!r} gave {shape[0]} rows for {expected[0]} samples: "
-            "choose one whose first axis is the batch"
-        )
-    if shape[1] != expected[1]:
-        raise InputError(
-            f"the layer {layer!r} gave {expected[1]} features for one batch and {shape[1]} for "
-            "another: pool it, or give every input the same size"
-        )
-
-
-def _named(labels: list[Any], names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
-    """The classes in order, and each label's position among them."""
-    distinct, codes = np.unique(labels, return_inverse=True)
-    if distinct.dtype.kind == "U":
-        classes = list(dict.fromkeys([*(names or ()), *distinct.tolist()]))
-        return classes, np.array([classes.index(name) for name in distinct])[codes]
-    numbers = distinct.astype(int)
-    if (numbers != distinct).any():
-        raise InputError("labels must be whole numbers or text")
-    if names is None:
-        return list(map(str, numbers)), codes
-    if numbers[0] < 0 or numbers[-1] >= len(names):
-        raise InputError(
-            f"labels run from {numbers[0]} to {numbers[-1]}, and there are {len(names)} class names"
-        )
-    return list(distinct_names(dict(enumerate(map(str, names)))).values()), numbers[codes]
-
-
-def _probe(fit: _Embedded, embedded: _Embedded, device: torch.device) -> dict[str, np.ndarray]:
+def _probe(fit: Embedded, embedded: Embedded, device: torch.device) -> dict[str, np.ndarray]:
     if missing := sorted(embedded.present() - fit.present()):
         raise InputError(f"the probe has no sample of the class {missing[0]!r} to fit on")
     return {
         layer: probe.predict(fit.spools[layer], fit.labels, spool, device)
         for layer, spool in embedded.spools.items()
     }
-
-
-def _has_length(loader: Any) -> bool:
-    """A DataLoader has `__len__` even when its dataset has none."""
-    return isinstance(getattr(loader, "dataset", loader), Sized)

@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pmg_dask.store.spelling import loosely
+
+NATURAL, MAPPED = "natural", "mapped"
+"""How timm's training script numbered the classes. `load_model` notes it as `class_order`."""
 
 
 def match_head(
     width: int,
     head_classes: Sequence[str] | None,
     classes: Sequence[str],
-    order: Callable[[str], Any] | None = None,
+    order: str | None = None,
 ) -> tuple[list[str] | None, str]:
     """The class that each of the head's outputs predicts, or None; and the reason, in words.
 
     An output may have several names, separated by commas, as ImageNet's do. A head that has names
-    is matched by them, and may have more classes than the data. One that has none may be
-    known to have its classes sorted by the key `order`.
+    is matched by them, and may have more classes than the data. For one that has none, the
+    `order` may be known to be NATURAL or MAPPED.
     """
     if not width:
         return None, "the model has no classifier"
     if head_classes is None:
-        if width == len(classes) and order:
-            return sorted(classes, key=order), "taken to be in natural order, as timm trains it"
+        if order == MAPPED:
+            return None, "the head was trained with a class map: give that as --head-classes"
+        if width == len(classes) and order == NATURAL:
+            from timm.utils import natural_key
+
+            reason = "taken to be in natural order, as timm trains it"
+            return sorted(classes, key=natural_key), reason
         if width == len(classes):
             return list(classes), "taken to be in the order of the classes"
         return None, f"the model's head has {width:,} classes and the data has {len(classes):,}"

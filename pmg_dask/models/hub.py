@@ -25,6 +25,18 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
+def file_of(name: str, file: str) -> Path | None:
+    """A file of a model's folder or repository, if it has that file."""
+    from huggingface_hub import errors, hf_hub_download
+
+    if Path(name).is_dir():
+        return Path(name, file) if Path(name, file).is_file() else None
+    try:
+        return Path(hf_hub_download(name, file))
+    except errors.EntryNotFoundError:
+        return None
+
+
 def source_of(name: str, config: Any) -> str:
     """Where a transformers model's weights came from, in words."""
     commit = getattr(config, "_commit_hash", None)

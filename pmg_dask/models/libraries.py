@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -18,9 +18,6 @@ from pmg_dask.models.sites import replaced
 
 LOGITS, TOKENS, POOLED = ("logits",), ("last_hidden_state",), ("pooler_output",)
 PROJECTED = [("sentence_embedding",), ("image_embeds",), ("text_embeds",), ("audio_embeds",)]
-
-NATURAL_ORDER = "classes_in_natural_order"
-"""An entry that `load_model` adds to a timm model's `pretrained_cfg`."""
 
 
 def _is_instance(module: nn.Module, library: str, kind: str) -> bool:
@@ -115,15 +112,6 @@ def own_classes(network: nn.Module) -> list[str] | None:
     """The names in a transformers model's configuration, unless they are placeholders."""
     names = getattr(getattr(network, "config", None), "id2label", None)
     return None if not names or names[0] == "LABEL_0" else [names[i] for i in sorted(names)]
-
-
-def class_order(network: nn.Module) -> Callable[[str], Any] | None:
-    """The key by which timm sorted the classes, for weights that its training script saved."""
-    if not getattr(network, "pretrained_cfg", {}).get(NATURAL_ORDER):
-        return None
-    from timm.utils import natural_key
-
-    return natural_key
 
 
 @contextmanager

@@ -227,7 +227,10 @@ class Search:
             pools = [Pool(how, channels_last) for how in ("mean", "first", "last")]
             readings = [Reading((site,), pool, remark=_REPRODUCES) for pool in pools]
             if scores_tokens and output.shape[1:] == (site.module.out_features,):
-                readings.insert(0, Reading((site,), chosen_token=True, remark=_REPRODUCES))
+                chosen = Reading((site,), chosen_token=True, remark=_REPRODUCES)
+                scores = site.module(chosen(found, output, self._mask).to(x.dtype))
+                if agree(scores, output, self._rounding):  # not so if a softmax came between
+                    readings.insert(0, chosen)
             for reading in readings:
                 rows = reading(found, output, self._mask)
                 shape = [len(x), *[1] * (x.ndim - 1)]

@@ -28,14 +28,9 @@ def load_text_model(name: str, own_pooling: bool = True) -> TextModel:
     import transformers
 
     with hub.loading(name):
-        is_pipeline = own_pooling and transformers.utils.cached_file(
-            name,
-            "modules.json",
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
-        )
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if is_pipeline and not hub.has_head(config, _CLASSIFIER):
+        may_pool = own_pooling and not hub.has_head(config, _CLASSIFIER)
+        if may_pool and hub.file_of(name, "modules.json"):
             return _of_sentence_transformers(name, config)
         return _of_transformers(name, config)
 

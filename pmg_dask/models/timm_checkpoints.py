@@ -12,7 +12,7 @@ import timm
 import torch
 
 from pmg_dask.errors import InputError
-from pmg_dask.models.libraries import NATURAL_ORDER
+from pmg_dask.models.heads import MAPPED, NATURAL
 from pmg_dask.models.networks import check_architecture
 from pmg_dask.models.weights import fill, weights_for
 
@@ -62,11 +62,10 @@ def restore(name: str, content: Mapping[str, Any], file: Path, key: str = "") ->
     network: Any = timm.create_model(name, num_classes=classes, **options)
     fill(network, state, file, name)
 
-    is_timms = {"arch", "version"} <= content.keys()
-    if is_timms and not settings.get("dataset") and not settings.get("class_map"):
-        network.pretrained_cfg[NATURAL_ORDER] = True
-    if is_timms and settings.get("class_map"):
-        source += f"; its classes are in the order of {settings['class_map']}: give --head-classes"
+    if "class_map" in settings:
+        network.class_order = MAPPED
+    elif {"arch", "version"} <= content.keys() and "dataset" not in settings:  # timm's own folders
+        network.class_order = NATURAL
     built = ", ".join(f"{option}={value}" for option, value in options.items())
     return Restored(network, settings, f"{source}; in {name}{f' with {built}' * bool(built)}")
 

@@ -100,6 +100,8 @@ def test_classes_are_in_the_order_in_which_timm_trained_them(extract_with, tmp_p
     network.fc.bias.zero_()
     done = extract_with(as_timm_saves(network, img_size=32), images=tmp_path / "val")
     assert "100.0% right" in done.err
+    mapped = as_timm_saves(network, img_size=32, class_map="classes.txt")
+    assert "none, as the head was trained with a class map" in extract_with(mapped).err
 
 
 def test_networks_among_others_in_a_checkpoint(extract_with, tmp_path):
