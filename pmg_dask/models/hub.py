@@ -37,12 +37,6 @@ def file_of(name: str, file: str) -> Path | None:
         return None
 
 
-def source_of(name: str, config: Any) -> str:
-    """Where a transformers model's weights came from, in words."""
-    commit = getattr(config, "_commit_hash", None)
-    return f"{name} at {commit[:7]}" if commit and not Path(name).is_dir() else name
-
-
 def has_head(config: Any, task: str) -> bool:
     return any(task in each for each in config.architectures or ())
 

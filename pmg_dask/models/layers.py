@@ -28,7 +28,7 @@ class Layers:
     """The modules of a network that gave a row for each of the `samples` in a trace."""
 
     def __init__(self, network: nn.Module, trace: Trace, samples: int) -> None:
-        self._network, self._trace = network, trace
+        self._network, self._trace, self._samples = network, trace, samples
         self.modules = {name: module for name, module in network.named_modules() if name}
         self.order = [*_by_output(network), PENULTIMATE, OUTPUT]
         self._usable = [
@@ -40,7 +40,8 @@ class Layers:
     def result(self, name: str) -> tuple[Key, Seen]:
         """The tensor that stands for a module's result."""
         results = self._trace.results[name]
-        key = next(key for key in [LOGITS, *PROJECTED, TOKENS, *results] if key in results)
+        keys = [key for key in [LOGITS, *PROJECTED, TOKENS, *results] if key in results]
+        key = next((key for key in keys if results[key].shape[:1] == (self._samples,)), keys[0])
         return key, results[key]
 
     def chosen(self, given: Sequence[str], scores: Seen | None) -> dict[str, str]:

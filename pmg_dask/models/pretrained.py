@@ -169,7 +169,7 @@ def _from_transformers(name: str) -> Pretrained:
     if getattr(processor, "do_normalize", False):
         words.append(_scaling(processor.image_mean, processor.image_std))
     transform = partial(_process, processor)
-    return Pretrained(network, transform, None, hub.source_of(name, config), ", ".join(words))
+    return Pretrained(network, transform, None, name, ", ".join(words))
 
 
 def _process(processor: Any, image: Image.Image) -> dict[str, Tensor]:

@@ -31,11 +31,11 @@ def load_text_model(name: str, own_pooling: bool = True) -> TextModel:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         may_pool = own_pooling and not hub.has_head(config, _CLASSIFIER)
         if may_pool and hub.file_of(name, "modules.json"):
-            return _of_sentence_transformers(name, config)
+            return _of_sentence_transformers(name)
         return _of_transformers(name, config)
 
 
-def _of_sentence_transformers(name: str, config: Any) -> TextModel:
+def _of_sentence_transformers(name: str) -> TextModel:
     from sentence_transformers import SentenceTransformer
 
     network: Any = SentenceTransformer(
@@ -46,7 +46,7 @@ def _of_sentence_transformers(name: str, config: Any) -> TextModel:
     return TextModel(
         network.float().eval(),
         partial(network.preprocess, prompt=prompt),
-        f"{hub.source_of(name, config)}, with the modules {steps}",
+        f"{name}, with the modules {steps}",
         _in_words(network.tokenizer, network.max_seq_length)
         + (f", after the prompt {prompt!r}" if prompt else ""),
     )
@@ -74,7 +74,7 @@ def _of_transformers(name: str, config: Any) -> TextModel:
     return TextModel(
         network.eval(),
         partial(tokenizer, return_tensors="pt", **options),
-        hub.source_of(name, config),
+        name,
         _in_words(tokenizer, longest),
     )
 
