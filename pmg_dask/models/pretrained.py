@@ -104,7 +104,10 @@ def _of_timm(
         names = [
             f"{wnid}, {info.label_name_to_description(wnid, True)}" for wnid in info.label_names()
         ]
-    config = timm.data.resolve_model_data_config(network, settings)
+    try:
+        config = timm.data.resolve_input_data_config(network, settings)
+    except ValueError as error:
+        raise InputError(f"the recorded settings do not fit the model: {error}") from error
     channels, height, width = config["input_size"]
     transform = timm.data.create_transform(**config)
     if channels == 1:

@@ -36,7 +36,10 @@ def load_text_model(name: str, own_pooling: bool = True) -> TextModel:
 
 
 def _of_sentence_transformers(name: str) -> TextModel:
-    from sentence_transformers import SentenceTransformer
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ModuleNotFoundError as error:
+        raise InputError(f"{name} needs `pip install 'sentence-transformers>=6'`") from error
 
     network: Any = SentenceTransformer(
         name, device="cpu", trust_remote_code=False, model_kwargs={"dtype": "float32"}

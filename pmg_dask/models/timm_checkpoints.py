@@ -28,7 +28,7 @@ _SETTINGS: dict[str, Any] = {
     "mean": _NUMBERS,
     "std": _NUMBERS,
     "interpolation": str,
-    "crop_pct": float,
+    "crop_pct": (int, float),
     "crop_mode": str,
     "dataset": str,
     "class_map": str,
@@ -39,7 +39,7 @@ _SETTINGS: dict[str, Any] = {
 @dataclass(frozen=True)
 class Restored:
     network: Any
-    settings: dict[str, Any]  # for timm's `resolve_data_config`
+    settings: dict[str, Any]  # for timm's `resolve_input_data_config`
     weights: str  # in words
 
 
@@ -47,8 +47,9 @@ def restore(name: str, content: Mapping[str, Any], file: Path, key: str = "") ->
     """`key` says where in the checkpoint the weights are, if the user chose."""
     check_architecture(name)
     settings = _settings(content)
-    if "." not in name and settings.get("model", "").partition(".")[0] == name:
-        name = settings["model"]  # its tag has the preprocessing
+    recorded = settings.get("model", "").rpartition("/")[2]
+    if recorded in timm.list_models(f"{name}.*", include_tags=True):
+        name = recorded  # its tag has the preprocessing
     try:
         options = _options(name, settings)
         with torch.device("meta"):

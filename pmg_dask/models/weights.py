@@ -69,7 +69,8 @@ def weights_for(
     for path in tensors:
         starts = [0, *(dot.end() for dot in re.finditer(r"\.", path))]
         counts.update(path[:start] for start in starts if path[start:] in wanted)
-    places = [place for place, count in counts.items() if 2 * count > max(counts.values())]
+    places = [place for place, count in counts.items() if 2 * count > len(wanted)]
+    places = places or [place for place, _ in counts.most_common(1)]  # to say what does not fit
     chosen = [place for place in places if place.startswith(f"{key}.")] if key else places
     if key and not chosen:
         raise InputError(f"{file} has no such weights under {key!r}, but under {_listed(places)}")

@@ -70,10 +70,19 @@ def test_the_settings_in_a_timm_checkpoint(extract_with, pictures, tmp_path):
     assert "mean 0.1 0.2 0.3, std 0.2 0.2 0.2." in done.err
 
 
-def test_a_checkpoint_for_small_grey_images(extract_with, pictures, tmp_path):
+def test_the_tag_that_a_checkpoint_was_trained_from_gives_its_preprocessing(tmp_path):
+    options = {"depth": 1, "embed_dim": 12}
+    network = timm.create_model("vit_small_patch16_224", num_classes=3, **options)
+    args = Namespace(model="vit_small_patch16_224.dino", model_kwargs=options)
+    torch.save({"args": args, "state_dict": network.state_dict()}, tmp_path / "best.pt")
+    assert "mean 0.485" in load_model("vit_small_patch16_224", tmp_path / "best.pt").preprocessing
+
+
+@pytest.mark.parametrize("scaling", [{"mean": [0.4], "std": [0.2]}, {}])
+def test_a_checkpoint_for_small_grey_images(scaling, extract_with, pictures, tmp_path):
     network = timm.create_model("test_vit", num_classes=3, in_chans=1, img_size=32, depth=1).eval()
-    settings = {"input_size": [1, 32, 32], "mean": [0.4], "std": [0.2]}
-    saved = as_timm_saves(network, model_kwargs={"depth": 1}, **settings)
+    settings = {"input_size": [1, 32, 32], "mean": [0.5], "std": [0.5]} | scaling
+    saved = as_timm_saves(network, model_kwargs={"depth": 1}, in_chans=1, img_size=32, **scaling)
     assert extract_with(saved, "test_vit").code == 0
     expected = by_timm(network, pictures / "test", "L", **settings)
     assert zoo.same(stored(tmp_path / "store").embeddings, expected)
