@@ -5,11 +5,16 @@ import os
 import subprocess
 import sys
 
+from llvmlite.binding import get_host_cpu_features
+
 from benchmarks.common import ONE_CORE, ROOT
 
 # Each part's module, and whether this process and its children keep to one thread each.
 PARTS = {
     "speed": ("kernels", True),
+    "cliffs": ("kernels", True),
+    "others": ("kernels", True),
+    "small": ("interfaces", True),
     "memory": ("kernels", True),
     "interfaces": ("interfaces", False),
     "shards": ("importing", False),
@@ -25,6 +30,14 @@ PARTS = {
 }
 
 
+def best_blas():
+    """faiss brings an OpenBLAS that does not know newer CPUs, so every copy is told the kernel."""
+    features = get_host_cpu_features()
+    kernel = "SkylakeX" if features.get("avx512bw") else "Haswell" if features.get("avx2") else None
+    given = {name: value for name, value in os.environ.items() if name != "OPENBLAS_L2_SIZE"}
+    return given | ({"OPENBLAS_CORETYPE": kernel} if kernel else {})
+
+
 def main():
     parser = argparse.ArgumentParser(description="Time pmg-dask beside its peers.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
@@ -36,7 +49,7 @@ def main():
         module, one_core = PARTS[name]
         # Thread counts are fixed when NumPy loads, so each part gets a new process.
         script = f"from benchmarks.{module} import {name}; {name}({options.quick})"
-        environment = os.environ | (ONE_CORE if one_core else {})
+        environment = best_blas() | (ONE_CORE if one_core else {})
         subprocess.run([sys.executable, "-c", script], env=environment, cwd=ROOT, check=True)
 
 

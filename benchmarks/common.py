@@ -65,9 +65,9 @@ def fill_store(store, models, seeds, count, n, p):
 
 
 def timed(function, *args, patience=1.0):
-    """The best time of up to five calls, as many as fit in `patience` seconds, and the result."""
+    """The best time of up to five calls, and the result. `patience` seconds allow a second."""
     times = []
-    while len(times) < 5 and sum(times) <= patience:
+    while len(times) < 5 and sum(times) <= 2 * patience:
         start = time.perf_counter()
         result = function(*args)
         times.append(time.perf_counter() - start)

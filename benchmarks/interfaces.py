@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import ONLY_PER_CLASS, PMG, many_classes, process, show
+import pmg_dask as pmg
+from benchmarks import peers
+from benchmarks.common import ONLY_PER_CLASS, PER_CLASS, PMG, many_classes, process, show, timed
 
 
 def study(folder, models, seeds, count, n, p):
@@ -58,3 +60,23 @@ def interfaces(quick):
         if not quick:
             sizes += [(1, 1, 1000, 100, 512), (7, 10, 100, 40, 16), (7, 10, 1000, 40, 16)]
         show("Seconds for each command", [study(folder / f"s{i}", *s) for i, s in enumerate(sizes)])
+
+
+def small(quick):
+    """Classes like those of ImageNet's validation set, on one core."""
+    count = 100 if quick else 1000
+    x, labels, predictions = many_classes(50, 2048, count, 0)
+    clouds = np.split(x, count)
+    pmg.analyze(x[:500], labels[:500])
+    stack, expected = timed(lambda: [peers.best_stack(each) for each in clouds], patience=0)
+    seconds, found = timed(lambda: [pmg.measure(each) for each in clouds])
+    assert all(map(peers.same_measures, found, expected))
+    times = {"measure": seconds}
+    times["analyze"] = timed(lambda: pmg.analyze(x, labels, predictions, measures=PER_CLASS))[0]
+    with tempfile.TemporaryDirectory() as name:
+        pmg.add_run(f"{name}/s", x, labels, predictions)
+        words = [*PMG, "run", f"{name}/s", "--workers", 1, "--out"]
+        times["pmg run"] = process([*words, f"{name}/a", *ONLY_PER_CLASS])[0]
+        times["pmg run, with purity"] = process([*words, f"{name}/b"])[0]
+    rows = [{"by": key, "seconds": each, "× stack": stack / each} for key, each in times.items()]
+    show(f"{count:,} classes of 50 × 2,048", rows)

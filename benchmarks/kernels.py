@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 
 import pmg_dask as pmg
-from benchmarks import peers
+from benchmarks import hard_clouds, peers
 from benchmarks.common import ONE_CORE, classes, process, show, timed
 
 
@@ -38,18 +38,15 @@ def compare(name, clouds):
     tle, _ = mean_time(lambda x: pmg.measure(x, "tle"))
     row = {"clouds": name, "n": n, "p": p, "all ms": everything * 1e3, "tle ms": tle * 1e3}
     row["H1 ms"] = h1 * 1e3
-    seconds, results = mean_time(peers.best_stack)
+    mle, estimates = mean_time(lambda x: pmg.measure(x, "mle")["mle"])
     if "ties" not in name:
-        check(peers.same_measures, measures, results)
-    row |= {"× stack": seconds / everything, "× skdim": mean_time(peers.tle)[0] / tle}
-    seconds, results = mean_time(peers.redzed)
-    check(peers.same_bars, bars, results)
-    row["× RedZeD"] = seconds / h1
-    row["× RedZeD f32"] = mean_time(lambda x: peers.redzed(x, "f4"))[0] / h1
-    if n <= 1000:
-        seconds, results = mean_time(peers.dense_ripser)
-        check(peers.same_bars, bars, results)
-        row["× Ripser"] = seconds / h1
+        check(peers.same_measures, measures, [peers.best_stack(x, "f8") for x in clouds])
+    check(peers.same_bars, bars, [peers.redzed(x, "f8") for x in clouds])
+    row["× stack"] = mean_time(peers.best_stack)[0] / everything
+    row["× skdim"] = mean_time(peers.tle)[0] / tle
+    seconds, results = mean_time(peers.mle)
+    check(lambda a, b: abs(a / b - 1) < 3e-3, estimates, results)
+    row |= {"× faiss": seconds / mle, "× RedZeD": mean_time(peers.redzed)[0] / h1}
     return row
 
 
@@ -62,6 +59,63 @@ def speed(quick):
     rows = [compare(*classes(*size)) for size in sizes]
     rows += [compare(name, [x]) for name, x in shapes(500 if quick else 2000).items()]
     show("One core: milliseconds per class, and how many times faster than each peer", rows)
+
+
+def cliffs(quick):
+    """A seeded search for clouds on which H1 is slow."""
+    rng, rows = np.random.default_rng(17), []
+    pmg.diagram(hard_clouds.codes(rng, 400, 128))
+    for family in hard_clouds.FAMILIES:
+        found = []
+        for _ in range(2 if quick else 8):
+            n, p = int(np.exp(rng.uniform(np.log(200), np.log(2000)))), 2 ** int(rng.integers(3, 8))
+            x = hard_clouds.cloud(family, rng, n, p)
+            pmg.diagram(x[:50])
+            ours, bars = timed(pmg.diagram, x, patience=0.2)
+            assert peers.same_bars(bars, peers.redzed(x, "f8")), (family.__name__, x.shape)
+            found.append((timed(peers.redzed, x, patience=0.2)[0] / ours, x.shape))
+        row = {"family": family.__name__, "least × RedZeD": min(found)[0], "at": min(found)[1]}
+        rows.append(
+            row | {"median": np.median([ratio for ratio, _ in found]), "most": max(found)[0]}
+        )
+    show("H1 of 200 to 2,000 points with 8 to 128 features, on one core", rows)
+
+
+def others(quick):
+    """The other measures of one cloud, each beside the fastest peer that was found."""
+    import redzed_tda
+    import skdim
+    from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import squareform
+
+    def single_linkage(x):
+        deaths = linkage(squareform(peers.distances(x), checks=False), "single")[:, 2]
+        return np.column_stack([0 * deaths, deaths])
+
+    def twonn(x):
+        radii = peers.neighbours(peers.distances(x), 2)[0]
+        return skdim.id.TwoNN(dist=True).fit(radii).dimension_
+
+    def cavities(x):
+        return redzed_tda.rips(peers.distances(x), maxdim=2)[2]
+
+    def close(ours, theirs):
+        return abs(ours / theirs - 1) < 1e-2
+
+    jobs = {
+        "H0, SciPy": (lambda x: pmg.diagram(x, 0)[1:], single_linkage, peers.same_bars, 500, 5000),
+        "H2, RedZeD": (lambda x: pmg.diagram(x, 2), cavities, peers.same_bars, 100, 300),
+        "twonn, skdim": (lambda x: pmg.measure(x, "twonn")["twonn"], twonn, close, 500, 5000),
+    }
+    rows = []
+    for name, (ours, theirs, same, *sizes) in jobs.items():
+        for n in sizes[: 1 if quick else 2]:
+            x = classes(n, 512, 1)[1][0]
+            ours(x[:50])
+            (seconds, found), (peer, expected) = timed(ours, x), timed(theirs, x)
+            assert same(found, expected), name
+            rows.append({"work, peer": name, "n": n, "ms": 1e3 * seconds, "ratio": peer / seconds})
+    show("One core, 512 features", rows)
 
 
 REDZED = """

@@ -1,7 +1,7 @@
 """The best public tools for each measure, at their best settings.
 
-They get their distances from one BLAS product, which is far faster than their own routines, and
-their neighbours from the same matrix. `dtype` is that product's precision.
+They get their distances from one float32 BLAS product, which is far faster than their own routines,
+and their neighbours from the same matrix. In float64, they are the reference for the answers.
 """
 
 import warnings
@@ -12,7 +12,7 @@ import skdim
 from ripser import ripser
 
 
-def distances(x, dtype="f8"):
+def distances(x, dtype="f4"):
     x = x.astype(dtype)
     x -= x.mean(axis=0)
     d = x @ x.T
@@ -30,12 +30,12 @@ def neighbours(d, k):
     return np.take_along_axis(d, near, 1).astype("f8"), near
 
 
-def redzed(x, dtype="f8"):
+def redzed(x, dtype="f4"):
     return redzed_tda.rips(distances(x, dtype), maxdim=1)[1]
 
 
-def dense_ripser(x):
-    return ripser(distances(x), distance_matrix=True)["dgms"][1]
+def dense_ripser(x, dim=1):
+    return ripser(distances(x), maxdim=dim, distance_matrix=True)["dgms"][dim]
 
 
 def tle(x, knn=None):
@@ -43,6 +43,14 @@ def tle(x, knn=None):
     with warnings.catch_warnings(action="ignore"):
         knn = radii[:, :20], near[:, :20]
         return skdim.id.TLE().fit(x.astype("f8"), precomputed_knn_arrays=knn).dimension_
+
+
+def mle(x):
+    import faiss
+
+    x = x.astype("f4")
+    squared = faiss.knn(x, x, 21)[0][:, 1:]
+    return np.mean(-40 / np.log(squared / squared[:, -1:]).sum(axis=1))
 
 
 def plain_fit(x, radii, near):
@@ -62,9 +70,9 @@ def plain_fit(x, radii, near):
     return np.mean(sizes)
 
 
-def best_stack(x):
+def best_stack(x, dtype="f4"):
     """RedZeD, scikit-dimension and the plain fit, sharing one distance matrix."""
-    d = distances(x)
+    d = distances(x, dtype)
     bars, knn = redzed_tda.rips(d, maxdim=1)[1], neighbours(d, 32)
     holes = np.count_nonzero(bars[:, 1] - bars[:, 0] > 0.01 * d.max())
     return {"tle": tle(x, knn), "paper_curvature": plain_fit(x, *knn), "fine_holes": holes}
@@ -76,8 +84,18 @@ def same_measures(ours, theirs):
 
 
 def same_bars(ours, theirs):
-    least = 1e-5 * theirs.max(initial=0)
-    ours, theirs = (
-        np.sort(bars[bars[:, 1] - bars[:, 0] > least], axis=0) for bars in (ours, theirs)
-    )
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-6)
+    """To 2e-5 of the longest edge. A bar that short may be missing from either side."""
+    slack = 2e-5 * theirs[np.isfinite(theirs)].max(initial=0)
+    for first, second in (ours, theirs), (theirs, ours):
+        lives = [np.sort(bars[:, 1] - bars[:, 0])[::-1] for bars in (first, second)]
+        count = np.count_nonzero(lives[0] > 2 * slack)
+        if len(lives[1]) < count or not np.allclose(*(x[:count] for x in lives), 0, slack):
+            return False
+        births = np.sort(second[:, 0])
+        wanted = first[first[:, 1] - first[:, 0] > 2 * slack, 0]
+        if (
+            np.searchsorted(births, wanted - slack)
+            == np.searchsorted(births, wanted + slack, "right")
+        ).any():
+            return False
+    return True

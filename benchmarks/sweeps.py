@@ -21,6 +21,7 @@ from benchmarks.common import (
     many_classes,
     process,
     show,
+    synthetic,
     timed,
 )
 from pmg_dask.plan.cost import Demand
@@ -98,6 +99,15 @@ def gpu(quick):
     )
     assert peers.same_bars(bars, expected)
     rows = [{"work": "H1 of 5000 × 512", "seconds": ours, "peer": theirs, "ratio": theirs / ours}]
+    wide = cupy.asarray(synthetic(20_000, 768))
+    rows.append({"work": "tle of 20,000 × 768", "seconds": timed(pmg.measure, wide, "tle")[0]})
+    run = cupy.concatenate(
+        [cupy.asarray(synthetic(20_000, 2048, i)) for i in range(4 if quick else 64)]
+    )
+    seconds, _ = timed(lambda: pmg.neighbours(run, 10)[0].get())
+    rows.append({"work": f"neighbours of {len(run):,} × 2,048", "seconds": seconds})
+    wide = run = None
+    cupy.get_default_memory_pool().free_all_blocks()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         small = fill_store(folder / "small", 1, 10, 100, 500, 512)

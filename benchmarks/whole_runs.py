@@ -6,16 +6,20 @@ from pathlib import Path
 import numpy as np
 
 import pmg_dask as pmg
-from benchmarks.common import PMG, process, show, timed
+from benchmarks.common import PMG, process, show, synthetic, timed
 from benchmarks.studies import pairs
 
 
 def neighbours(quick):
     import faiss
 
-    rows = []
-    for name, (train, _) in pairs().items():
-        x = train.x[::5] if quick else train.x
+    rng, rows = np.random.default_rng(0), []
+    runs = {name: train.x for name, (train, _) in pairs().items()}
+    runs["like a ReLU layer"] = synthetic(50_000, 512)
+    runs["noise"] = rng.standard_normal((50_000, 512), "f4")  # no axis is longer than another
+    for name, x in runs.items():
+        x = np.ascontiguousarray(x[::5] if quick else x, "f4")
+        pmg.neighbours(x[:2000], 10)
         ours, (_, distances) = timed(pmg.neighbours, x, 10)
         theirs, (squared, _) = timed(faiss.knn, x, x, 11)
         np.testing.assert_allclose(distances**2, squared[:, 1:], atol=1e-4 * squared.max())

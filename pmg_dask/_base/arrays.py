@@ -18,7 +18,13 @@ Array: TypeAlias = Any
 
 
 def on_gpu(x: object) -> bool:
-    return type(x).__module__.partition(".")[0] == "cupy"
+    kind: Any = type(x)
+    return _is_cupys(kind)
+
+
+@cache
+def _is_cupys(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cupy"
 
 
 def namespace(x: Array) -> ModuleType:
@@ -42,6 +48,11 @@ def _cupy() -> ModuleType:
     return importlib.import_module("cupy")
 
 
+def rounds_to_tf32(xp: ModuleType) -> bool:
+    """Whether products of float32 keep only ten bits of their inputs."""
+    return xp is not np and os.environ.get("CUPY_TF32", "0") != "0"
+
+
 def to_host(x: Array) -> np.ndarray:
     return x.get() if on_gpu(x) else np.asarray(x)
 
@@ -61,10 +72,28 @@ def as_array(x: Any) -> Array:
         if x.is_floating_point() and x.element_size() < 4 and str(x.dtype) != "torch.float16":
             x = x.float()
         if x.is_cuda and importlib.util.find_spec("cupy"):
-            return device_namespace(gpu=True).asarray(x)
+            return _from_torch(x)
         x = x.cpu()
     x = x if on_gpu(x) else np.asarray(x)
     return x.astype(np.float32) if x.dtype.name == "bfloat16" else x
+
+
+def _from_torch(x: Any) -> Array:
+    """DLPack makes CuPy's stream wait for torch's. The CUDA array interface names no stream."""
+    cupy = device_namespace(gpu=True)
+    with cupy.cuda.Device(x.device.index):
+        # Torch cannot wait on a per-thread default stream, which itself waits for the null one.
+        stream = cupy.cuda.get_current_stream()
+        with cupy.cuda.Stream.null if stream.ptr == cupy.cuda.Stream.ptds.ptr else stream:
+            return cupy.from_dlpack(x)
+
+
+def for_kernels(x: Array) -> Array:
+    """Contiguous floats. On a CPU, where Numba has no float16, its bits stand in for it."""
+    xp = namespace(x)
+    if x.dtype == np.float16 and xp is np:
+        return np.ascontiguousarray(x).view(np.uint16)
+    return xp.ascontiguousarray(x, np.result_type(x.dtype, np.float32))
 
 
 def squared_norms(x: Array) -> Array:

@@ -31,6 +31,9 @@ from pmg_dask.kernels.primitives import (
 RANK_CUTOFF = 1e-6
 """Eigenvalues below this share of the largest do not count towards a neighbourhood's rank."""
 
+THIN = 3e-3
+"""An eigenvalue below this share of the largest would drown in the rounding of float32 products."""
+
 LEAST_PIVOT = 1e-3
 """A fit is degenerate if the neighbours hardly tell one of its terms from the others.
 
@@ -46,14 +49,16 @@ The point is then far from all of them, and their surface says nothing of it.
 
 
 def local_curvatures(around: Neighbourhoods, k: int, m: int, fixed: bool) -> Array:
-    """Seven rows, one column per point, for a tangent dimension of at most (or `fixed` at) `m`.
+    """Eight rows, one column per point, for a tangent dimension of at most (or `fixed` at) `m`.
 
     They are the size of the paper's fit; the centred fit's size, quality and det θ; the m that
-    was used; and the centred fit's trace θ / m and concavity. θ is in units of the neighbourhood's
-    radius. A neighbourhood with no direction left for a height is flat, and gets zeros. Where the
+    was used; the centred fit's trace θ / m and concavity; and the last eigenvalue that may be used,
+    over the first. θ is in units of the neighbourhood's radius.
+
+    A neighbourhood with no direction left for a height is flat, and gets zeros. Where the
     fit is degenerate, the first row is NaN.
     """
-    out = namespace(around.radii).empty((7, len(around)))
+    out = namespace(around.radii).empty((8, len(around)))
     terms = (m + 1) * (m + 2) // 2 + 1
     shapes = (k + 2, k), (2, m + 1), (m + 2, k), (4, k), (terms, k), (terms, terms), (m, m)
     scratch = [Scratch(*shape) for shape in shapes]
@@ -168,6 +173,7 @@ def _curvatures(
         trace = _centre(v)
         top_eigenpairs(v, values, axes, private(eigen_space))
 
+        scatter(out[7], point, values[most] / values[0])
         m = real(0.0)
         for a in range(1, most + 1):
             m += where(values[a] > RANK_CUTOFF * values[0], 1.0, 0.0)

@@ -11,6 +11,7 @@ from pmg_dask.kernels import Scratch, inline, lane_kernel
 from pmg_dask.kernels.primitives import (
     Real,
     first_item,
+    gather,
     item_step,
     lane_items,
     log,
@@ -23,6 +24,7 @@ from pmg_dask.kernels.primitives import (
 
 CUTOFF = 1e-4
 _FACTORS = 32  # pairs multiplied under one logarithm: CUTOFF ** 64 still fits a float64
+_RADII = 6  # ratios of float32 numbers multiplied under one logarithm
 EQUIDISTANT = 1e-6  # a mean log ratio this small is float32 rounding
 
 
@@ -30,6 +32,13 @@ def local_dimensions(around: Neighbourhoods, k: int) -> Array:
     """Rows `mle` and `tle`, one column per point; NaN where all k neighbours are equally far."""
     out = namespace(around.radii).empty((2, len(around)))
     _dimensions(len(around), *around.flat(), Scratch(k + 2, k), *out)
+    return out
+
+
+def local_mle(around: Neighbourhoods, k: int) -> Array:
+    """The first of those rows, which needs no distances between neighbours."""
+    out = namespace(around.radii).empty((1, len(around)))
+    _mle(len(around), around.radii.ravel(), around.radii.shape[1], k, out[0])
     return out
 
 
@@ -52,6 +61,28 @@ def estimate(count: Real, logs: Real) -> Real:
     return -2.0 * count / logs
 
 
+@inline
+def _radial(radii: Array, kept: int, k: int, point: Real) -> Real:
+    """The sum of the logarithms of a point's squared distances over the k-th."""
+    inverse = 1.0 / gather(radii, point * kept + (k - 1))
+    total = real(0.0)
+    product = real(1.0)
+    for i in range(k - 1):
+        product *= gather(radii, point * kept + i) * inverse
+        if i == k - 2 or i % _RADII == _RADII - 1:
+            total += log(product)
+            product = real(1.0)
+    # A negative number's square root is NaN on both devices.
+    return where(total < -EQUIDISTANT * k, total, sqrt(real(-1.0)))
+
+
+@lane_kernel
+def _mle(start: int, stop: int, radii: Array, kept: int, k: int, mle: Array) -> None:
+    for item in range(first_item(start), stop, item_step()):
+        point = lane_items(item, len(mle))
+        scatter(mle, point, estimate(real(k), _radial(radii, kept, k, point)))
+
+
 @lane_kernel
 def _dimensions(
     start: int,
@@ -70,11 +101,10 @@ def _dimensions(
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, len(mle))
         load(table, rows, columns, radii, kept, point, v)
-        radial = real(0.0)
+        radial = _radial(radii, kept, k, point)
         paired = real(0.0)
         count = real(k)
         for i in range(k):
-            radial += log(v[k, i])
             product = real(1.0)
             for j in range(k):
                 if j != i:
@@ -88,7 +118,5 @@ def _dimensions(
                 if j == k - 1 or j % _FACTORS == _FACTORS - 1:
                     paired += log(product)
                     product = real(1.0)
-        # A negative number's square root is NaN on both devices.
-        radial = where(radial < -EQUIDISTANT * k, radial, sqrt(real(-1.0)))
         scatter(mle, point, estimate(real(k), radial))
         scatter(tle, point, estimate(count, paired + radial))

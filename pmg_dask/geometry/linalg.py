@@ -13,10 +13,20 @@ _DEPENDENT = 1e-10  # of a column's squared length; float32 distances leave abou
 
 @inline
 def dot(x: Reals, y: Reals, n: int) -> Real:
-    total = real(0.0)
-    for i in range(n):
-        total += x[i] * y[i]
-    return total
+    """Four sums, so that each addition need not wait for the one before."""
+    first = real(0.0)
+    second = real(0.0)
+    third = real(0.0)
+    fourth = real(0.0)
+    for block in range(n >> 2):
+        i = 4 * block
+        first += x[i] * y[i]
+        second += x[i + 1] * y[i + 1]
+        third += x[i + 2] * y[i + 2]
+        fourth += x[i + 3] * y[i + 3]
+    for i in range(max(n, 0) & ~3, n):
+        first += x[i] * y[i]
+    return (first + second) + (third + fourth)
 
 
 @inline

@@ -16,8 +16,9 @@ def moments(stacked: Stack, distances: Distances) -> tuple[np.ndarray, np.ndarra
     """
     xp = namespace(stacked.points)
     n = stacked.sizes
-    shift = to_host((stacked.means**2).sum(axis=1))
-    along = to_host(((stacked.points @ stacked.means[:, :, None]) ** 2).sum(axis=(1, 2)))
+    shift = to_host((stacked.means.astype(xp.float64) ** 2).sum(axis=1))
+    along = stacked.points @ stacked.means[:, :, None]
+    along = to_host((along.astype(xp.float64) ** 2).sum(axis=(1, 2)))
     total = to_host(xp.where(xp.isfinite(stacked.norms), stacked.norms, 0).sum(axis=1)) - n * shift
     squares = to_host(distances.gram_norms) - 2 * n * along + (n * shift) ** 2
     with np.errstate(all="ignore"):  # a single point has neither

@@ -2,28 +2,37 @@
 
 A float32 product gives a lower bound on each squared distance. Only the pairs that this does not
 rule out are measured, in float64 and from their differences. So the answer is that of a float64
-search, whatever the blocks, their order or the device.
+search, whatever the blocks or their order. Among the queries themselves, each product serves both
+of its sides.
 """
 
 from __future__ import annotations
 
-import math
-import os
-
 import numpy as np
 
-from pmg_dask._base.arrays import Array, namespace, on_gpu, squared_norms, to_host
-from pmg_dask.kernels import kernel
-from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole, wide
+from pmg_dask._base.arrays import Array, for_kernels, namespace, on_gpu
+from pmg_dask.geometry.bounds import Bounds, as_queries
+from pmg_dask.geometry.sums import squared_distance
+from pmg_dask.kernels import inline, kernel
+from pmg_dask.kernels.primitives import (
+    bits_below,
+    bits_below_each,
+    first_item,
+    item_step,
+    lowest_bit,
+    set_bits,
+    whole,
+)
 
 NO_ROW = np.iinfo(np.int64).max
 """Fills the end of a list for which too few rows were offered. Its distance is infinite."""
 
-CPU_BLOCK, GPU_BLOCK = (512, 2048), (32768, 4096)
+CPU_BLOCK, GPU_BLOCK = (512, 1024), (32768, 4096)
 """The queries and the offered rows of one product."""
 
-_LARGEST = 1e30  # squared length in float32, beyond which a product could overflow
-_SMALLEST = 1e-30  # and what underflow could lose
+_CPU_PAIR, _GPU_PAIR = 8, 200  # measuring a pair takes as long as so many products
+_PROBES = 32
+_SMALLEST = 1e-30  # what underflow could lose
 
 
 class Nearest:
@@ -38,85 +47,137 @@ class Nearest:
     def __init__(self, queries: Array, own_rows: Array, k: int) -> None:
         """A query passes over the row that has its number in `own_rows`."""
         xp = self._xp = namespace(queries)
-        self._queries, self._own = _for_kernels(queries), xp.asarray(own_rows, xp.int64)
+        self._queries, self._own = for_kernels(queries), xp.asarray(own_rows, xp.int64)
+        self._block = GPU_BLOCK if on_gpu(queries) else CPU_BLOCK
         self.rows = xp.full((len(queries), k), NO_ROW, xp.int64)
         self.squared = xp.full((len(queries), k), xp.inf)
-        self._limits = xp.full(len(queries), xp.inf, xp.float32)  # the last of those, scaled
-
-        # The bounds are tightest near the origin, so that is moved among the queries.
-        some = to_host(self._queries[:: max(1, len(queries) // 32)])
-        centre = np.median(some, axis=0)
-        reach = float(np.median(np.abs(some - centre.astype(np.float64)).max(axis=1))) or 1.0
-        self._centre = xp.asarray(centre)
-        self._scale = 2.0 ** -min(max(math.frexp(reach)[1], -100), 100)
-
-        # [−2q, 1, |q|²] · [r, |r|², 1] is the squared distance.
-        lifted = self._lifted(self._queries)[: len(queries)]
-        lifted[:, :-2] *= -2
-        lifted[:, -2:] = lifted[:, -2:][:, ::-1].copy()
-        self._lifted_queries = lifted
+        # The last of those, scaled. They are read 64 at a time.
+        self._limits = xp.zeros(len(queries) + 64, xp.float32)
+        self._limits[: len(queries)] = xp.inf
+        self._bounds = Bounds(self._queries)
+        self._multiplications = 0  # so far
+        self._failures = self._pause = 0  # of short bounds in a row, and blocks until the next try
 
     def offer(self, rows: Array, numbers: Array) -> None:
         """Consider more rows, from any device."""
         xp = self._xp
-        height, width = GPU_BLOCK if on_gpu(self.rows) else CPU_BLOCK
+        width = self._block[1]
         for left in range(0, len(rows), width):
-            block = _for_kernels(xp.asarray(rows[left : left + width]))
+            block = for_kernels(xp.asarray(rows[left : left + width]))
             block_numbers = xp.asarray(numbers[left : left + width], xp.int64)
-            lifted = self._lifted(block)
-            for top in range(0, len(self.rows), height):
-                part = slice(top, top + height)
-                bounds = self._lifted_queries[part] @ lifted.T
-                _confirm(
-                    len(bounds),
-                    bounds.view(xp.int32),
-                    self._queries[part],
-                    self._own[part],
-                    block,
-                    block_numbers,
-                    self._scale**2,
-                    self._limits[part],
-                    self._limits[part].view(xp.int32),
-                    self.rows[part],
-                    self.squared[part],
-                )
+            self._compare(range(len(self.rows)), block, block_numbers)
 
-    def _lifted(self, x: Array) -> Array:
-        """[x, |x|², 1] in float32, padded to a multiple of 64 rows.
+    def offer_queries(self) -> None:
+        """Consider the queries themselves, under their own numbers.
 
-        Each |x|² is made smaller by as much as rounding could add to a product with that row.
+        Each block meets itself first, which gives its queries limits, and then the later ones.
         """
-        xp, (n, p) = self._xp, x.shape
-        lifted = xp.zeros((-(-n // 64) * 64, p + 2), xp.float32)
-        rounding = 4 * (p + 8) * 2.0**-24
-        if on_gpu(x) and os.environ.get("CUPY_TF32", "0") != "0":  # inputs then keep 10 bits
-            rounding += 2.0**-7
-        with np.errstate(all="ignore"):
-            lifted[:n, :p] = (x - self._centre) * self._scale
-            norms = squared_norms(lifted[:n, :p])
-            lifted[:n, p] = norms * max(0.0, 1 - rounding)
-        lifted[:n, p + 1] = 1
-        if not (tame := norms < _LARGEST).all():
-            lifted[:n][~tame] = 0  # its bounds are then 0, and rule nothing out
-        return lifted
+        n, width = len(self.rows), self._block[1]
+        blocks = [slice(left, min(n, left + width)) for left in range(0, n, width)]
+        for own in blocks:
+            self._compare(range(own.start, own.stop), self._queries[own], self._own[own])
+        for own in blocks:
+            self._compare(range(own.stop, n), self._queries[own], self._own[own], own)
+
+    def _compare(
+        self, asked: range, block: Array, numbers: Array, own: slice | None = None
+    ) -> None:
+        """If the block is the queries at `own`, the asked ones are offered to it in return."""
+        if not asked:
+            return
+        xp, height, scale = self._xp, self._block[0], self._bounds.scale**2
+        width, lifted = self._cheapest(asked, block, sides=2 if own else 1)
+        queries = self._bounds.of_queries(width)
+        room = xp.empty((min(height, len(asked)), len(lifted)), xp.float32)
+        marks = xp.zeros((len(block) if own else 0, -(-len(room) // 64)), xp.uint64)
+        their_limits = self._limits[own.start if own else 0 :].view(xp.int32)
+        for top in asked[::height]:
+            part = slice(top, min(top + height, asked.stop))
+            bounds = xp.matmul(queries[part], lifted.T, out=room[: part.stop - top])
+            offered = block, numbers, scale
+            _confirm(
+                len(bounds),
+                bounds.view(xp.int32),
+                their_limits,
+                marks,
+                *offered,
+                *self._lists(part),
+            )
+            if own:
+                offered = self._queries[part], self._own[part], scale
+                _confirm_marked(len(block), marks, *offered, *self._lists(own))
+
+    def _lists(self, part: slice) -> tuple[Array, ...]:
+        """The last arguments of the kernels."""
+        limits = self._limits[part]
+        bits = limits.view(self._xp.int32)
+        return (
+            self._queries[part],
+            self._own[part],
+            limits,
+            bits,
+            self.rows[part],
+            self.squared[part],
+        )
+
+    def _cheapest(self, asked: range, block: Array, sides: int) -> tuple[int, Array]:
+        """The width of the bounds for this block, and its rows lifted to that.
+
+        Shorter bounds leave more pairs to measure. A few of the queries show how many.
+        """
+        bounds, xp, p = self._bounds, self._xp, block.shape[1]
+        self._multiplications += len(asked) * len(block) * p
+        if self._multiplications > 2 * bounds.multiplications_for_axes():
+            bounds.find_axes()
+        some = slice(asked.start, asked.stop, -(-len(asked) // _PROBES))
+        short, self._pause = bounds.widths[:-1], self._pause - 1
+        if short and self._pause < 0 and xp.isfinite(self._limits[some]).all():
+            probes, limits = self._queries[some], self._limits[some, None]
+            per_pair = sides * (_GPU_PAIR if on_gpu(block) else _CPU_PAIR) * (p + 100)
+            lifted = bounds.lift(block, short)
+            costs = []
+            for width, own, others in zip(short, bounds.lift(probes, short), lifted, strict=True):
+                left = as_queries(own[: len(probes)]) @ others[: len(block)].T < limits
+                costs.append(width + per_pair * int(xp.count_nonzero(left)) / left.size)
+            if min(costs) < p:
+                self._failures = 0
+                return short[best := int(np.argmin(costs))], lifted[best]
+            self._failures += 1
+            self._pause = self._failures**2 // 2
+        return p, bounds.lift(block, [p])[0]
 
 
 def among_themselves(x: Array, k: int) -> tuple[Array, Array]:
     """Each row's `k` nearest others, and their squared distances."""
-    xp, numbers = namespace(x), np.arange(len(x))
-    step = GPU_BLOCK[0] if on_gpu(x) else 8 * CPU_BLOCK[0]
-    rows, squared = xp.empty((len(x), k), xp.int64), xp.empty((len(x), k))
-    for start in range(0, len(x), step):
-        nearest = Nearest(x[part := slice(start, start + step)], numbers[part], k)
-        for others in slice(start, None), slice(start):  # rows in order are often near each other
-            nearest.offer(x[others], numbers[others])
-        rows[part], squared[part] = nearest.rows, nearest.squared
-    return rows, squared
+    nearest = Nearest(x, np.arange(len(x)), k)
+    nearest.offer_queries()
+    return nearest.rows, nearest.squared
 
 
-def _for_kernels(x: Array) -> Array:
-    xp = namespace(x)
-    return xp.ascontiguousarray(x, xp.float64 if x.dtype == xp.float64 else xp.float32)
+@inline
+def _consider(query: Array, row: Array, number: int, rows: Array, squared: Array) -> None:
+    """Measure one pair, and keep the query's lists sorted."""
+    last = len(rows) - 1
+    if squared[last] == 0 and number > rows[last]:  # among many copies
+        return
+    distance = squared_distance(query, row)
+    at = whole(last + 1)
+    while at > 0:
+        before = squared[at - 1]
+        if before < distance or (before == distance and rows[at - 1] < number):
+            break
+        if at <= last:
+            squared[at] = before
+            rows[at] = rows[at - 1]
+        at -= 1
+    if at <= last:
+        squared[at] = distance
+        rows[at] = number
+
+
+@inline
+def _limit(squared: Array, scale: float) -> float:
+    return squared[len(squared) - 1] * scale * 1.000001 + _SMALLEST
 
 
 @kernel
@@ -124,59 +185,64 @@ def _confirm(
     start: int,
     stop: int,
     bounds: Array,
-    queries: Array,
-    own: Array,
+    their_limits: Array,
+    marks: Array,
     block: Array,
     numbers: Array,
     scale: float,
+    queries: Array,
+    own: Array,
     limits: Array,
     limit_bits: Array,
     rows: Array,
     squared: Array,
 ) -> None:
-    """Measure the pairs whose bound is below the query's limit, and keep the lists sorted.
+    """Measure the pairs whose bound is below the query's limit.
 
-    Floats are compared as their bits, which a positive limit allows.
+    If `marks` has rows, it gets those below the other row's limit, whose lists another thread may
+    be writing. Floats are compared as their bits, which a positive limit allows.
     """
-    last, width, p = rows.shape[1] - 1, block.shape[0], block.shape[1]
+    width = block.shape[0]
     for i in range(first_item(start), stop, item_step()):
         line = bounds[i]
         for word in range((width + 63) >> 6):
+            rest = bits_below_each(line, 64 * word, their_limits) if len(marks) > 0 else whole(0)
+            while rest != 0:
+                j = 64 * word + lowest_bit(rest)
+                rest &= rest - 1
+                if j < width:
+                    set_bits(marks[j], i >> 6, whole(1) << (i & 63))
             rest = bits_below(line, 64 * word, limit_bits[i])
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
-                rest ^= whole(1) << (j & 63)
-                if j >= width:
-                    break
-                number = numbers[j]
-                if line[j] >= limit_bits[i] or number == own[i]:
-                    continue
-                if squared[i, last] == 0 and number > rows[i, last]:  # among many copies
-                    continue
+                rest &= rest - 1
+                if j < width and line[j] < limit_bits[i] and numbers[j] != own[i]:
+                    _consider(queries[i], block[j], numbers[j], rows[i], squared[i])
+                    limits[i] = _limit(squared[i], scale)
 
-                # Two sums, so that each addition need not wait for the one before.
-                even = wide(0.0)
-                odd = wide(0.0)
-                for half in range(p >> 1):
-                    first = wide(queries[i, 2 * half]) - wide(block[j, 2 * half])
-                    second = wide(queries[i, 2 * half + 1]) - wide(block[j, 2 * half + 1])
-                    even += first * first
-                    odd += second * second
-                if (p & 1) == 1:
-                    first = wide(queries[i, p - 1]) - wide(block[j, p - 1])
-                    even += first * first
-                distance = even + odd
 
-                at = whole(last + 1)
-                while at > 0:
-                    before = squared[i, at - 1]
-                    if before < distance or (before == distance and rows[i, at - 1] < number):
-                        break
-                    if at <= last:
-                        squared[i, at] = before
-                        rows[i, at] = rows[i, at - 1]
-                    at -= 1
-                if at <= last:
-                    squared[i, at] = distance
-                    rows[i, at] = number
-                    limits[i] = squared[i, last] * scale * 1.000001 + _SMALLEST
+@kernel
+def _confirm_marked(
+    start: int,
+    stop: int,
+    marks: Array,
+    block: Array,
+    numbers: Array,
+    scale: float,
+    queries: Array,
+    own: Array,
+    limits: Array,
+    limit_bits: Array,
+    rows: Array,
+    squared: Array,
+) -> None:
+    """Measure the pairs that are marked, and clear the marks."""
+    for i in range(first_item(start), stop, item_step()):
+        for word in range(marks.shape[1]):
+            rest = whole(marks[i, word])
+            marks[i, word] ^= marks[i, word]  # zero, in its own type
+            while rest != 0:
+                j = 64 * word + lowest_bit(rest)
+                rest &= rest - 1
+                _consider(queries[i], block[j], numbers[j], rows[i], squared[i])
+                limits[i] = _limit(squared[i], scale)

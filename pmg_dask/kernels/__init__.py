@@ -20,6 +20,6 @@ values of several items at once.
 """
 
 from pmg_dask.kernels.launch import Scratch, kernel, lane_kernel
-from pmg_dask.kernels.source import inline
+from pmg_dask.kernels.source import inline, inline_sum
 
-__all__ = ["Scratch", "inline", "kernel", "lane_kernel"]
+__all__ = ["Scratch", "inline", "inline_sum", "kernel", "lane_kernel"]

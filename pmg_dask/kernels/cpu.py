@@ -25,6 +25,7 @@ from pmg_dask.kernels.source import Inline, callees, link
 
 # Kernels allocate nothing, so they do without reference counts.
 _OPTIONS: Any = dict(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+_WORD = ir.VectorType(ir.IntType(32), 64)
 _THREADED_FROM = 2048  # work items; fewer are done before a thread would have started
 
 # Once glibc has freed a block this large, it reuses the memory of smaller arrays instead of
@@ -42,6 +43,15 @@ first_item = whole
 
 @intrinsic
 def wide(typing: Any, x: Any) -> Any:
+    def from_half(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        """By its bits, since not every CPU can convert one. A power of two mends the exponent."""
+        single, word = ir.FloatType(), ir.IntType(32)
+        bits = builder.and_(builder.shl(builder.sext(args[0], word), word(13)), word(0x8FFFE000))
+        value = builder.fmul(builder.bitcast(bits, single), single(2.0**112))
+        return builder.fpext(value, ir.DoubleType())
+
+    if x == types.uint16:
+        return types.float64(x), from_half
     return types.float64(types.float64), lambda context, builder, signature, args: args[0]
 
 
@@ -64,16 +74,28 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     )
 
 
+def _bits_below(builder: Any, row: Any, limits: Any) -> Any:
+    values = builder.load(builder.bitcast(row, _WORD.as_pointer()), align=4)
+    return builder.bitcast(builder.icmp_signed("<", values, limits), ir.IntType(64))
+
+
+@intrinsic
+def bits_below_each(typing: Any, row: Any, start: Any, limits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.gep(context.make_array(limits)(context, builder, args[2]).data, args[1:2])
+        each = builder.load(builder.bitcast(first, _WORD.as_pointer()), align=4)
+        return _bits_below(builder, _address(context, builder, signature, args), each)
+
+    return types.int64(row, types.int64, limits), emit
+
+
 @intrinsic
 def bits_below(typing: Any, row: Any, start: Any, limit: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(32), 64)
-        pointer = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
-        zeros = ir.Constant(vector, None)
+        zeros = ir.Constant(_WORD, None)
         limits = builder.insert_element(zeros, args[2], ir.IntType(32)(0))
         limits = builder.shuffle_vector(limits, zeros, zeros)
-        below = builder.icmp_signed("<", builder.load(pointer, align=4), limits)
-        return builder.bitcast(below, ir.IntType(64))
+        return _bits_below(builder, _address(context, builder, signature, args), limits)
 
     return types.int64(row, types.int64, types.int32), emit
 
@@ -91,7 +113,8 @@ def _compile_inline(callee: Inline) -> Any:
     if callee.primitive:
         return (vars(simd) | globals())[callee.function.__name__]
     linked = link(callee.function, _compile_inline)
-    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(linked)
+    freedom = {"fastmath": {"reassoc", "contract"}} if callee.any_order else {}
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS, **freedom)(linked)
 
 
 def _source_files(function: FunctionType) -> set[str]:
@@ -117,6 +140,10 @@ def _scratch(shape: tuple[int, ...]) -> np.ndarray:
     return buffer[skip : skip + size].reshape(*shape, simd.LANES)
 
 
+def _plain_scratch(shape: tuple[int, ...]) -> np.ndarray:
+    return np.empty((1, *shape), np.int32)
+
+
 def _threads() -> int:
     """Kernels follow OMP_NUM_THREADS like BLAS does. Dask sets it to 1 in its workers."""
     wanted = os.environ.get("OMP_NUM_THREADS", "")
@@ -128,7 +155,7 @@ def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[...
     steps = -(-items // simd.LANES) if lanes else items
 
     def run_part(start: int, stop: int) -> None:
-        compiled(start, stop, *arguments(_scratch))
+        compiled(start, stop, *arguments(_scratch if lanes else _plain_scratch))
 
     if items < _THREADED_FROM or (threads := _threads()) == 1:
         run_part(0, steps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -12,11 +13,12 @@ import cupy
 from cupy import exp, fabs, log, sqrt  # noqa: F401  (primitives, looked up by name)
 from cupyx import jit
 
-from pmg_dask._base.arrays import Array
+from pmg_dask._base.arrays import Array, gpu_memory
+from pmg_dask._base.devices import scratch_limit
 from pmg_dask.kernels.source import Inline, link
 
 _BLOCK = 64
-_LANE_THREADS = 2**16  # fills the largest GPUs, and bounds the scratch memory
+_LANE_THREADS = 2**16  # fills the largest GPUs
 
 warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental", FutureWarning)
 warnings.filterwarnings("ignore", "Decorator (inline|kernel|lane_kernel) may not", RuntimeWarning)
@@ -47,6 +49,13 @@ def bits_below(row: Array, start: int, limit: int) -> int:
     word = start - start
     for bit in range(64):
         word |= cupy.int64(row[start + bit] < limit) << bit
+    return word
+
+
+def bits_below_each(row: Array, start: int, limits: Array) -> int:
+    word = start - start
+    for bit in range(64):
+        word |= cupy.int64(row[start + bit] < limits[start + bit]) << bit
     return word
 
 
@@ -91,10 +100,26 @@ def compile_kernel(function: FunctionType) -> Any:
     return jit.rawkernel(mode="numpy")(link(function, _compile_inline))
 
 
+def count_blocks(threads: int, bytes_each: int, room: int) -> int:
+    """As many as are wanted and have room for their scratch. Each thread then takes more items."""
+    return max(1, min(-(-threads // _BLOCK), room // max(1, _BLOCK * bytes_each)))
+
+
+@cache
+def _room_on(device: int) -> int:
+    return scratch_limit(gpu_memory())
+
+
 def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> bool:
-    blocks = -(-(min(items, _LANE_THREADS) if lanes else items) // _BLOCK)
+    shapes: list[tuple[int, ...]] = []
+    arguments(shapes.append)
+    per_thread = (8 if lanes else 4) * sum(map(math.prod, shapes))
+    room = _room_on(cupy.cuda.Device().id)
+    blocks = count_blocks(min(items, _LANE_THREADS) if lanes else items, per_thread, room)
 
     def scratch(shape: tuple[int, ...]) -> Array:
+        if not lanes:
+            return cupy.empty((blocks * _BLOCK, *shape), cupy.int32)
         # Neighbouring threads get neighbouring addresses, so that their accesses coalesce.
         return cupy.moveaxis(cupy.empty((*shape, blocks * _BLOCK)), -1, 0)
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType
+from functools import cache
+from types import FunctionType, ModuleType
 from typing import Any, cast
 
 from pmg_dask._base.arrays import on_gpu
 
 
 class Scratch:
-    """An argument that becomes uninitialised working memory, private to each work item."""
+    """An argument that becomes uninitialised working memory, private to each thread.
+
+    A lane kernel gets it through `private`, as `Real`. Any other gets int32, with one more axis in
+    front, on which its own place is `first_item(start) - start`.
+    """
 
     def __init__(self, *shape: int) -> None:
         self.shape = shape
@@ -24,15 +30,17 @@ class Kernel:
 
     def __call__(self, items: int, *args: Any) -> bool:
         """Run the kernel, and say whether it took the items one after another, in order."""
-        if any(map(on_gpu, args)):
-            from pmg_dask.kernels.gpu import run
-        else:
-            from pmg_dask.kernels.cpu import run
+        run = _backend(any(map(on_gpu, args))).run
 
         def arguments(allocate: Callable[[tuple[int, ...]], Any]) -> list[Any]:
             return [allocate(a.shape) if isinstance(a, Scratch) else a for a in args]
 
         return not items or run(self.function, self.lanes, items, arguments)
+
+
+@cache
+def _backend(gpu: bool) -> ModuleType:
+    return importlib.import_module(f"pmg_dask.kernels.{'gpu' if gpu else 'cpu'}")
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

@@ -33,7 +33,7 @@ def whole(x: Any) -> int:
 
 @primitive
 def wide(x: Any) -> float:
-    """A float64 variable, in a kernel that has no lanes."""
+    """A float64 variable, in a kernel that has no lanes. A uint16 is the bits of a float16."""
 
 
 @primitive
@@ -44,6 +44,11 @@ def lowest_bit(word: int) -> int:
 @primitive
 def bits_below(row: Array, start: int, limit: int) -> int:
     """The int64 whose bit i says whether `row[start + i] < limit`, for a contiguous int32 row."""
+
+
+@primitive
+def bits_below_each(row: Array, start: int, limits: Array) -> int:
+    """The same, where bit i compares with `limits[start + i]`."""
 
 
 @primitive

@@ -16,11 +16,17 @@ class Inline:
 
     function: FunctionType
     primitive: bool = False
+    any_order: bool = False
 
 
 def inline(function: F) -> F:
     """Mark a function as callable from kernels, on either device."""
     return cast(F, Inline(cast(FunctionType, function)))
+
+
+def inline_sum(function: F) -> F:
+    """`inline`, for a sum whose terms may be added in any order, and so several at once."""
+    return cast(F, Inline(cast(FunctionType, function), any_order=True))
 
 
 def primitive(function: F) -> F:

@@ -12,9 +12,9 @@ import numpy as np
 
 from pmg_dask._base.arrays import to_host
 from pmg_dask.geometry import ratios, shape, spectrum
-from pmg_dask.geometry.curvature import local_curvatures
+from pmg_dask.geometry.curvature import THIN, local_curvatures
 from pmg_dask.geometry.determinant import local_determinants
-from pmg_dask.geometry.dimension import local_dimensions
+from pmg_dask.geometry.dimension import local_dimensions, local_mle
 from pmg_dask.geometry.distances import Distances
 from pmg_dask.geometry.moments import between_classes, moments
 from pmg_dask.geometry.stacking import Stack
@@ -51,6 +51,15 @@ DIMENSION = AtEachPoint(
     no_points_reason="most points are equally far from all their neighbours",
     cost=lambda n, p: Cost(seconds=5e-6 * n),
 )
+
+MLE_ALONE = replace(
+    DIMENSION,
+    name="mle",
+    measures={"mle": DIMENSION.measures["mle"]},
+    function=lambda around, settings: local_mle(around, int(settings.k)),
+    name_rows=lambda rows, radii: {"mle": rows[0]},
+)
+"""Stands in for `DIMENSION` where nothing is saved, and TLE is not wanted."""
 
 
 def _log_ratios(stacked: Stack, distances: Distances, inner: int) -> list[np.ndarray]:
@@ -91,7 +100,7 @@ GRIDE = FromDistances(
 
 def _name_curvatures(rows: np.ndarray, radii: np.ndarray) -> dict[str, np.ndarray]:
     """Name the rows of `local_curvatures`, and put them in the data's own units."""
-    paper, size, fit, det, m, mean, concavity = np.where(np.isnan(rows[0]), np.nan, rows)
+    paper, size, fit, det, m, mean, concavity = np.where(np.isnan(rows[0]), np.nan, rows[:7])
     scaled = {"det": det / radii**m, "mean": mean / radii}
     return {"paper": paper, "size": size, "fit": fit, "concavity": concavity} | scaled
 
@@ -130,6 +139,7 @@ CURVATURE = AtEachPoint(
         around, settings.curvature_k, settings.most_tangent_dim, fixed=bool(settings.tangent_dim)
     ),
     name_rows=_name_curvatures,
+    needs_float64_at=lambda rows: rows[7] < THIN,
     no_points_reason="the fit is degenerate at most points",
     read=_read_curvature,
     cost=lambda n, p: Cost(seconds=1e-5 * n),
@@ -143,6 +153,7 @@ DETERMINANT = AtEachPoint(
     neighbours=lambda settings: settings.curvature_k,
     function=lambda around, settings: local_determinants(around, settings.curvature_k),
     name_rows=lambda rows, radii: {"paper_determinant": rows[0] / radii ** rows[1]},
+    needs_float64=True,
     cost=lambda n, p: Cost(seconds=3e-4 * n),
 )
 

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pmg_dask._base.arrays import Array, device_namespace, namespace, to_host
-from pmg_dask.geometry.distances import Distances, distance_bytes, distance_seconds, distances
+from pmg_dask._base.arrays import Array, device_namespace, namespace, rounds_to_tf32, to_host
+from pmg_dask.geometry.distances import Distances, distance_bytes, distance_seconds, try_distances
 from pmg_dask.geometry.neighbourhoods import neighbourhoods
 from pmg_dask.geometry.stacking import Stack, stack
 from pmg_dask.measures.outcome import Outcome, Unfinished
@@ -27,6 +27,8 @@ from pmg_dask.measures.steps import (
 
 CPU_STACK_BYTES = 2**23  # stays in cache
 GPU_STACK_BYTES = 2**31
+SINGLE_FROM = 96
+"""Features. With fewer, the product is a small part of the time, and is taken in float64."""
 
 ByStep: TypeAlias = dict[str, Outcome | Unfinished]
 
@@ -41,12 +43,13 @@ def passes(steps: Sequence[ClassStep]) -> list[list[ClassStep]]:
     return list(groups.values())
 
 
-def cost(steps: Sequence[ClassStep], n: int, p: int) -> Cost:
+def cost(steps: Sequence[ClassStep], n: int, p: int, settings: Settings) -> Cost:
     """What one pass takes for one cloud."""
     costs = [step.cost(n, p) for step in steps]
     if sharing := [step for step in steps if isinstance(step, DistanceStep)]:
         keep_matrix = any(step.needs_matrix for step in sharing)
-        costs.append(Cost(distance_seconds(n, p), distance_bytes(n, p, keep_matrix)))
+        k = max(step.neighbours(settings) for step in sharing)
+        costs.append(Cost(distance_seconds(n, p), distance_bytes(n, p, k, keep_matrix)))
     return Cost(sum(each.seconds for each in costs), sum(each.bytes for each in costs))
 
 
@@ -93,21 +96,21 @@ def geometry(
     """For each cloud, the result of each step that comes from the distances."""
     budget = CPU_STACK_BYTES if xp is np else GPU_STACK_BYTES
     results: dict[int, ByStep] = {}
-    for group in _similar(clouds, steps, budget):
+    for group in _similar(clouds, steps, settings, budget):
         measured = _measure([clouds[i] for i in group], steps, settings, xp)
         results.update(zip(group, measured, strict=True))
     return [results[i] for i in range(len(clouds))]
 
 
 def _similar(
-    clouds: Sequence[Array], steps: Sequence[DistanceStep], budget: int
+    clouds: Sequence[Array], steps: Sequence[DistanceStep], settings: Settings, budget: int
 ) -> Iterator[list[int]]:
     """Groups of clouds that fit the budget together, and need little padding."""
     waiting = sorted(range(len(clouds)), key=lambda i: clouds[i].shape[::-1])
     while waiting:
         group = [waiting.pop()]
         n, p = clouds[group[0]].shape
-        room = budget // cost(steps, n, p).bytes if waiting else 1
+        room = budget // cost(steps, n, p, settings).bytes if waiting else 1
         while waiting and len(group) < room:
             rows, width = clouds[waiting[-1]].shape
             if width != p or rows < 0.75 * n:
@@ -122,32 +125,60 @@ def _measure(
     settings: Settings,
     xp: ModuleType,
     merged: int = 0,
+    single: bool = True,
 ) -> list[ByStep]:
-    """`merged` counts the points that each of these clouds has already lost as duplicates."""
-    stacked = stack(clouds, xp)
+    """`merged` counts the points that each of these clouds has already lost as duplicates.
+
+    Products are tried in `single` precision first. What then needs more is measured again, step by
+    step, so that no step's result depends on which others were asked for.
+    """
     needed = {step.name: step.points_needed(settings) for step in steps}
-    possible = [step for step in steps if needed[step.name] <= stacked.sizes.max()]
-    k = max((step.neighbours(settings) for step in possible), default=0)
-    between = distances(stacked, k, keep_matrix=any(step.needs_matrix for step in possible))
+    longest = max(map(len, clouds))
+    possible = [step for step in steps if needed[step.name] <= longest]
+    single = single and gains_from_single(clouds[0].shape[1], xp)
+    single = single and not all(step.needs_float64 for step in possible)
+    stacked = stack(clouds, xp, single)
+    now = [step for step in possible if not (stacked.is_single and step.needs_float64)]
+    k = max((step.neighbours(settings) for step in now), default=0)
+    between = try_distances(stacked, k, keep_matrix=any(step.needs_matrix for step in now))
+    if between is None:
+        del stacked
+        return _measure(clouds, steps, settings, xp, merged, single=False)
     to_merge = distinct_rows(stacked, between)
-    by_step = _apply(possible, stacked, between, settings) if len(to_merge) < len(clouds) else {}
+    by_step = _apply(now, stacked, between, settings) if len(to_merge) < len(clouds) else {}
+    too_fine = between.too_fine
+    del stacked, between
 
     results: list[ByStep] = []
+    again: dict[tuple[str, ...], list[int]] = {}  # clouds, by the steps that need float64
     for i, cloud in enumerate(clouds):
-        if i in to_merge:  # rare, and only known once the distances are: start again without them
+        if i in to_merge and not too_fine[i]:  # rare, and only known once the distances are
             distinct = cloud[namespace(cloud).asarray(to_merge[i])]
             lost = merged + len(cloud) - len(distinct)
-            results += _measure([distinct], steps, settings, xp, lost)
+            results += _measure([distinct], steps, settings, xp, lost, single)
             continue
         result: ByStep = {}
         for name, least in needed.items():
-            if len(cloud) >= least:
-                result[name] = by_step[name][i]._replace(duplicates=merged)
-            else:
+            if too_fine[i]:
+                continue
+            if len(cloud) < least:
                 reason = f"needs {least} distinct points, and has {len(cloud)}"
                 result[name] = Outcome.undefined(reason)._replace(duplicates=merged)
+            elif name in by_step and (outcome := by_step[name][i]) is not None:
+                result[name] = outcome._replace(duplicates=merged)
+        if len(result) < len(needed):
+            again.setdefault(tuple(name for name in needed if name not in result), []).append(i)
         results.append(result)
+    for names, indices in again.items():
+        left = [step for step in steps if step.name in names]
+        finer = _measure([clouds[i] for i in indices], left, settings, xp, merged, single=False)
+        for i, result in zip(indices, finer, strict=True):
+            results[i] |= result
     return results
+
+
+def gains_from_single(features: int, xp: ModuleType) -> bool:
+    return features >= SINGLE_FROM and not rounds_to_tf32(xp)
 
 
 def distinct_rows(stacked: Stack, between: Distances) -> dict[int, np.ndarray]:
@@ -161,14 +192,20 @@ def distinct_rows(stacked: Stack, between: Distances) -> dict[int, np.ndarray]:
 
 def _apply(
     steps: Sequence[DistanceStep], stacked: Stack, between: Distances, settings: Settings
-) -> dict[str, Sequence[Outcome | Unfinished]]:
-    """Each step's result for each cloud, meaningless where the cloud is too small for it."""
-    results: dict[str, Sequence[Outcome | Unfinished]] = {}
+) -> dict[str, Sequence[Outcome | Unfinished | None]]:
+    """Each step's result for each cloud, meaningless where the cloud is too small for it.
+
+    It is None where the step needs products in float64.
+    """
+    results: dict[str, Sequence[Outcome | Unfinished | None]] = {}
     pointwise = [step for step in steps if isinstance(step, AtEachPoint)]
-    for step, values in zip(
-        pointwise, at_points(pointwise, stacked, between, settings), strict=True
-    ):
-        results[step.name] = _averages(step, values, stacked.sizes)
+    for step, rows in zip(pointwise, _rows(pointwise, stacked, between, settings), strict=True):
+        outcomes = _averages(step, _named(step, rows, stacked, between, settings), stacked.sizes)
+        results[step.name] = outcomes
+        if stacked.is_single and step.needs_float64_at:
+            real = np.arange(rows.shape[2]) < stacked.sizes[:, None]
+            coarse = (step.needs_float64_at(rows) & real).any(axis=1)
+            results[step.name] = [None if x else y for x, y in zip(coarse, outcomes, strict=True)]
     for other in steps:
         if isinstance(other, FromDistances):
             results[other.name] = other.function(stacked, between, settings)
@@ -179,6 +216,14 @@ def at_points(
     steps: Sequence[AtEachPoint], stacked: Stack, between: Distances, settings: Settings
 ) -> list[dict[str, np.ndarray]]:
     """For each step, its values by name, of shape (clouds, n)."""
+    found = zip(steps, _rows(steps, stacked, between, settings), strict=True)
+    return [_named(step, rows, stacked, between, settings) for step, rows in found]
+
+
+def _rows(
+    steps: Sequence[AtEachPoint], stacked: Stack, between: Distances, settings: Settings
+) -> list[np.ndarray]:
+    """For each step, its quantities, of shape (quantities, clouds, n)."""
     if not steps:
         return []
     xp = namespace(stacked.points)
@@ -186,14 +231,19 @@ def at_points(
         [step.function(around, settings) for step in steps]
         for around in neighbourhoods(stacked, between)
     ]
-    results = []
-    for step, parts in zip(steps, zip(*blocks, strict=True), strict=True):
-        rows = to_host(xp.concatenate(parts, axis=1)).reshape(-1, *stacked.rows.shape)
-        squared = to_host(between.radii[:, :, step.neighbours(settings) - 1])
-        radii = np.sqrt(squared, dtype=np.float64) * stacked.units[:, None]
-        with np.errstate(all="ignore"):  # padding has no sensible values
-            results.append(step.name_rows(rows, radii))
-    return results
+    return [
+        to_host(xp.concatenate(parts, axis=1)).reshape(-1, *stacked.rows.shape)
+        for parts in zip(*blocks, strict=True)
+    ]
+
+
+def _named(
+    step: AtEachPoint, rows: np.ndarray, stacked: Stack, between: Distances, settings: Settings
+) -> dict[str, np.ndarray]:
+    squared = to_host(between.radii[:, :, step.neighbours(settings) - 1])
+    radii = np.sqrt(squared, dtype=np.float64) * stacked.units[:, None]
+    with np.errstate(all="ignore"):  # padding has no sensible values
+        return step.name_rows(rows, radii)
 
 
 def _averages(step: AtEachPoint, values: dict[str, np.ndarray], sizes: np.ndarray) -> list[Outcome]:

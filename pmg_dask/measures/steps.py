@@ -133,6 +133,7 @@ class DistanceStep(ClassStep):
     uses_gpu: bool = True
     neighbours: Callable[[Settings], int] = lambda settings: 0  # that each point must know
     needs_matrix: bool = False  # all n × n distances, which a large cloud otherwise does not keep
+    needs_float64: bool = False  # for the products of every cloud, and not just of fine ones
     cost: Callable[[int, int], Cost] = lambda n, p: Cost()
 
     def points_needed(self, settings: Settings) -> int:
@@ -157,6 +158,8 @@ class AtEachPoint(DistanceStep):
     # If this is set, points whose first quantity is NaN are left out, and it is the reason why
     # there is no value when they are most of the cloud.
     no_points_reason: str = ""
+    # From those rows, the points at which float32 products were too coarse for this step.
+    needs_float64_at: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

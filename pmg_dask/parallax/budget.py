@@ -9,6 +9,7 @@ import numpy as np
 from pmg_dask._base.memory import free_memory
 from pmg_dask.errors import InputError
 from pmg_dask.parallax.options import Options
+from pmg_dask.topology.homology import DENSE_POINTS
 
 MOST_POINTS = 30_000
 """Ripser numbers tetrahedra in 55 bits, which is enough for this many vertices."""
@@ -51,6 +52,7 @@ def check_graph(adjacent: np.ndarray, options: Options) -> None:
 
 def _graph_bytes(n: int, edges: int, triangles: int, options: Options) -> int:
     pairs = (_PAIR_BYTES + 8 * (options.path == "diagonal")) * n**2
+    pairs += 8 * min(n, DENSE_POINTS) ** 2 * (options.max_dim == 2)
     return pairs + _EDGE_BYTES * edges + _TRIANGLE_BYTES * triangles * (options.max_dim == 2)
 
 

@@ -11,7 +11,7 @@ from pmg_dask.parallax import clusters
 from pmg_dask.parallax.options import TIE
 from pmg_dask.parallax.queries import Survey
 from pmg_dask.parallax.result import Bounds, Diagram, Feature, Result, Seconds, Status, Void
-from pmg_dask.topology.graph import Graph
+from pmg_dask.topology.graph import Graph, thinned
 from pmg_dask.topology.homology import bars
 
 
@@ -109,7 +109,7 @@ class _Diagrams:
         used = np.isfinite(weights)
         filtration = Graph(graph.size, graph.low[used], graph.high[used], weights[used])
         began = time.perf_counter()
-        pairs = bars(filtration, options.max_dim)
+        pairs = bars(thinned(filtration) if options.max_dim == 1 else filtration, options.max_dim)
         self.seconds += time.perf_counter() - began
         diagram = [_longest_first(edges.radii(each)) for each in pairs]
         self.known.append((weights, diagram))

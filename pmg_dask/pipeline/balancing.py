@@ -9,6 +9,7 @@ import numpy as np
 
 from pmg_dask._base.arrays import on_gpu
 from pmg_dask._base.axes import is_training, place
+from pmg_dask._base.devices import on_own_device
 from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.leads import at_the_end, by_model
 from pmg_dask.errors import InputError
@@ -25,6 +26,7 @@ from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import InMemory, Source
 
 
+@on_own_device
 def balance(
     embeddings: Any,
     labels: Any,

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import Array, as_embeddings, namespace, on_gpu, to_host
+from pmg_dask._base.devices import on_own_device
 from pmg_dask._base.reference import described
 from pmg_dask.errors import InputError
 from pmg_dask.geometry import shape
-from pmg_dask.geometry.distances import Distances, distances
+from pmg_dask.geometry.distances import Distances, try_distances
 from pmg_dask.geometry.stacking import Stack, stack
 from pmg_dask.measures import engine
 from pmg_dask.measures.auto_k import choose_k
-from pmg_dask.measures.builtin import CURVATURE, DIAGRAM, DIMENSION, bars_of, catalogue
+from pmg_dask.measures.builtin import CURVATURE, DIAGRAM, DIMENSION, MLE_ALONE, bars_of, catalogue
 from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.sampling import normalized
 from pmg_dask.measures.settings import Settings
@@ -25,8 +26,9 @@ from pmg_dask.pipeline.loop import InProcess, Workload
 from pmg_dask.plan.cells import Plan
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import OneCloud
-from pmg_dask.topology.graph import Graph, sparse_graphs
+from pmg_dask.topology.graph import Graph
 from pmg_dask.topology.homology import bars
+from pmg_dask.topology.spanning import tree_lengths
 
 _OF_A_STUDY = "measures", "sensitivity", "intervals", "purity_k", "neighbour_rows", "shots"
 _OF_A_CLOUD = [name for name in Settings.model_fields if name not in _OF_A_STUDY]
@@ -45,6 +47,7 @@ class Measurement(dict[str, float]):
 
 
 @described(Settings, _OF_A_CLOUD, catalogue=catalogue())
+@on_own_device
 def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
     """Measure one cloud of points, with no cluster and no files.
 
@@ -82,9 +85,12 @@ def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
     {'tle': 'needs 21 distinct points, and has 10'}
     """
     parsed = _parse(settings, _OF_A_CLOUD, "measure")
-    recipe = (
-        _defaults_for_one_cloud(parsed) if measures is None else _for_one_cloud(parsed, measures)
-    )
+    asked: Any = tuple(measures) if isinstance(measures, list) else measures
+    names = asked if isinstance(asked, tuple) else [asked or ""]
+    if all(isinstance(name, str) and ":" not in name for name in names):
+        recipe = _built_in_for_one_cloud(parsed, asked)
+    else:
+        recipe = _for_one_cloud(parsed, measures)
     x = as_embeddings(x)
     run = Run({}, x.shape[1], [""], [len(x)], [None], [""], digest="", held_out=False)
     whole = recipe.settings.sample_size == "equal"  # one cloud is its own common size
@@ -99,6 +105,7 @@ def measure(x: Any, measures: Measures = None, **settings: Any) -> Measurement:
     return result
 
 
+@on_own_device
 def diagram(x: Any, dim: int = 1, *, normalize: bool = False) -> np.ndarray:
     """Compute the exact persistence diagram of a cloud's Vietoris–Rips filtration.
 
@@ -126,7 +133,7 @@ def diagram(x: Any, dim: int = 1, *, normalize: bool = False) -> np.ndarray:
     >>> pmg.diagram(x).round(2)
     array([[0.1 , 1.73]])
     """
-    recipe = Recipe(Settings(measures=("holes",), normalize=normalize))
+    recipe = _for_diagrams(normalize)
     x = as_embeddings(x)
     recipe.check_size(len(x), "the cloud")
     if dim == 1:
@@ -136,19 +143,21 @@ def diagram(x: Any, dim: int = 1, *, normalize: bool = False) -> np.ndarray:
         raise InputError(f"dim must be 0, 1 or 2, not {dim!r}")
     if dim == 2 and len(x) > H2_UP_TO:
         raise InputError(f"the cloud has {len(x):,} points, and H2 stops at {H2_UP_TO:,}")
-    stacked, between, _ = _distinct(x, normalize, 0, keep_matrix=True)
-    n = int(stacked.sizes[0])
-    if dim == 0:  # the sparse graph holds a minimum spanning tree
-        (graph,) = sparse_graphs(between.matrix, stacked.sizes)
+    stacked, between, _ = _distinct(x, normalize, 0, keep_matrix=True, single=True)
+    n, matrix = int(stacked.sizes[0]), to_host(between.matrix)[0]
+    if dim == 0:
+        pairs = np.column_stack([np.zeros(n), np.append(tree_lengths(matrix, n), np.inf)])
     else:
-        matrix = np.triu(to_host(between.matrix)[0, :n, :n], 1)
+        matrix = np.triu(matrix[:n, :n], 1)
         low, high = np.nonzero((matrix > 0) & (matrix <= (matrix + matrix.T).max(axis=1).min()))
-        graph = Graph(n, low, high, matrix[low, high])  # past that length, the complex is a cone
-    lengths = np.sqrt(bars(graph, dim)[dim]) * stacked.units[0]
+        # Past that length, the complex is a cone.
+        pairs = bars(Graph(n, low, high, matrix[low, high]), dim)[dim]
+    lengths = np.sqrt(pairs) * stacked.units[0]
     return lengths[np.argsort(lengths[:, 0] - lengths[:, 1], kind="stable")]
 
 
 @described(Settings, _AT_A_POINT)
+@on_own_device
 def pointwise(x: Any, **settings: Any) -> dict[str, np.ndarray]:
     """Measure dimension and curvature at each point of a cloud.
 
@@ -232,8 +241,16 @@ def _parse(settings: dict[str, Any], usable: list[str], function: str) -> Settin
 
 
 @lru_cache(16)  # making a recipe takes a tenth of the time of a small cloud
-def _defaults_for_one_cloud(settings: Settings) -> Recipe:
-    return _for_one_cloud(settings, None)
+def _built_in_for_one_cloud(settings: Settings, measures: Measures) -> Recipe:
+    recipe = _for_one_cloud(settings, measures)
+    if recipe.names.get(DIMENSION.name) == ["mle"]:
+        return Recipe(recipe.settings, [MLE_ALONE])
+    return recipe
+
+
+@lru_cache(2)
+def _for_diagrams(normalize: bool) -> Recipe:
+    return Recipe(Settings(measures=("holes",), normalize=normalize))
 
 
 def _for_one_cloud(settings: Settings, measures: Measures) -> Recipe:
@@ -253,14 +270,16 @@ def _raise(cell: str, error: Exception) -> None:
 
 
 def _distinct(
-    x: Array, normalize: bool, k: int, keep_matrix: bool
+    x: Array, normalize: bool, k: int, keep_matrix: bool, single: bool = False
 ) -> tuple[Stack, Distances, np.ndarray]:
     """The distances among a cloud's distinct points, and which rows those are."""
     xp = namespace(x)
     x, rows = normalized(x) if normalize else (x, np.arange(len(x)))
     while True:
-        stacked = stack([x], xp)
-        between = distances(stacked, k, keep_matrix)
+        stacked = stack([x], xp, single and engine.gains_from_single(x.shape[1], xp))
+        if (between := try_distances(stacked, k, keep_matrix)) is None or between.too_fine[0]:
+            single = False
+            continue
         if not (distinct := engine.distinct_rows(stacked, between)):
             return stacked, between, rows
         x, rows = x[xp.asarray(distinct[0])], rows[distinct[0]]

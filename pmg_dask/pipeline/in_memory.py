@@ -12,6 +12,7 @@ import xarray as xr
 
 from pmg_dask._base.arrays import as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
+from pmg_dask._base.devices import on_own_device
 from pmg_dask._base.reference import described
 from pmg_dask.importing.extras import extras_of
 from pmg_dask.measures.recipe import Measures, Recipe
@@ -27,6 +28,7 @@ _LOG = logging.getLogger("pmg_dask")
 
 
 @described(Settings)
+@on_own_device
 def analyze(
     embeddings: Any,
     labels: Any,

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import Array, as_embeddings, namespace
+from pmg_dask._base.devices import on_own_device
 from pmg_dask.errors import InputError
 from pmg_dask.geometry.nearest import among_themselves
 from pmg_dask.measures.sampling import unit_rows
 
 
+@on_own_device
 def neighbours(x: Any, k: int, *, normalize: bool = False) -> tuple[Array, Array]:
     """Find each row's `k` nearest other rows, exactly.
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from pmg_dask.errors import InputError
 from pmg_dask.measures import engine
+from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import ClassStep, Cost, PerCloud, Sees
 from pmg_dask.plan.cells import Cell
 from pmg_dask.plan.jobs import RunWork
@@ -22,21 +23,23 @@ WORKER_BYTES = 500 * 2**20
 _USABLE_SHARE = 0.8  # of a worker's memory
 
 
-def cell_cost(steps: Sequence[ClassStep], cell: Cell, width: int) -> Cost:
+def cell_cost(steps: Sequence[ClassStep], cell: Cell, width: int, settings: Settings) -> Cost:
     """Passes and draws run one after another, so their times add up and their memory does not."""
     seconds, memory = 0.0, 0
     for group in engine.passes(steps):
         n, draws = (cell.n_samples, 1) if group[0].sees is Sees.STORED else (cell.size, cell.draws)
-        cost = engine.cost(group, n, width)
+        cost = engine.cost(group, n, width, settings)
         float64_copy = 8 * cell.n_samples * width if n < cell.n_samples else 0  # to draw from
         seconds += draws * cost.seconds
         memory = max(memory, cost.bytes + float64_copy)
     return Cost(seconds, memory)
 
 
-def host_bytes(steps: Sequence[ClassStep], cell: Cell, width: int) -> int:
+def host_bytes(steps: Sequence[ClassStep], cell: Cell, width: int, settings: Settings) -> int:
     """What a GPU worker needs beside its GPU: the rows, their copies, and steps that use none."""
-    on_host = cell_cost([step for step in steps if isinstance(step, PerCloud)], cell, width)
+    on_host = cell_cost(
+        [step for step in steps if isinstance(step, PerCloud)], cell, width, settings
+    )
     return 4 * cell.n_samples * width + max(8 * cell.n_samples * width, on_host.bytes)
 
 

@@ -75,7 +75,11 @@ def search(source: Source, job: Job, tile: Tile, settings: Settings, gpu: bool) 
     usable = np.ones(len(numbers), bool)
     for kind in KINDS:
         usable[searched.odd_rows(kind)] = False
-    for start, rows in _blocks(source, searched.run, tile.classes):
+    # The queries' own classes come first, since near rows make the rest easier to rule out.
+    names = {run.labels[c] for c in set(labels.tolist())}
+    first = [c for c in tile.classes if searched.run.labels[c] in names]
+    turns = filter(None, [first, sorted(set(tile.classes) - set(first))])
+    for start, rows in (block for each in turns for block in _blocks(source, searched.run, each)):
         kept = np.flatnonzero(usable[start : start + len(rows)])
         rows = rows if len(kept) == len(rows) else rows[namespace(rows).asarray(kept)]
         nearest.offer(scaled(rows), numbers[start + kept])

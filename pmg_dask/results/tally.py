@@ -132,7 +132,8 @@ class Tally:
             run = runs[cell.run]
             if (kind := (columns, cell.n_samples, cell.size, cell.draws, run.width)) not in alike:
                 steps = [self._steps[column] for column in columns]
-                sizes = cell_cost(steps, cell, run.width), host_bytes(steps, cell, run.width)
+                about = steps, cell, run.width, self.plan.recipe.settings
+                sizes = cell_cost(*about), host_bytes(*about)
                 alike[kind] = tuple(step.name for step in steps), *sizes
             names, cost, on_host = alike[kind]
             keys = tuple(self._input_keys[column][row] for column in columns)

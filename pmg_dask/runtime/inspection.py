@@ -13,6 +13,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, get_worker
 
 from pmg_dask._base.arrays import device_name, gpu_memory
+from pmg_dask._base.devices import scratch_limit
 from pmg_dask._base.files import Folder
 from pmg_dask._base.memory import memory_limit
 from pmg_dask.errors import ClusterError, PmgError
@@ -132,4 +133,6 @@ def _inspect(store: str, probe_file: str) -> dict[str, Any]:
             f"the GPU worker at {worker.address} has no usable GPU: {error}"
         ) from error
     pooled, threads = gpu or EMULATED in resources, worker.state.nthreads
+    if gpu:  # each thread may be launching a kernel
+        memory -= min(threads * scratch_limit(int(memory)), memory / 2)
     return vars(Worker(worker.address, threads, memory, host, pooled, gpu, device_name(gpu)))

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 
 from distributed import Future
 
+from pmg_dask._base.devices import release_gpu_memory
 from pmg_dask.measures import engine
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.plan import run_tasks, tasks
@@ -117,6 +118,8 @@ def _geometry(
 ) -> bytes:
     """Records travel as bytes, which Dask would otherwise size up and serialise piece by piece."""
     start = time.perf_counter()
+    if gpu and any(step.name in batch[0].steps for step in recipe.custom):
+        release_gpu_memory()  # the user's code may use torch
     interims = tasks.geometry(clouds, batch, recipe, gpu, _log)
     found = interims if goes_on else tasks.ripser(interims, recipe, _log)
     return pickle.dumps((found, time.perf_counter() - start))

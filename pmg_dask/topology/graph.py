@@ -42,7 +42,7 @@ class Graph:
 
 def graph_bytes(n: int) -> int:
     """The memory that `sparse_graphs` needs for one cloud: a bit per pair in each bitset."""
-    return (n + 63) ** 2 * (LEVELS + 3) // 8
+    return (n + 127) ** 2 * (LEVELS + 3) // 8
 
 
 def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
@@ -58,7 +58,7 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     lengths = matrix.view(xp.int32)
     limits = _level_limits(matrix, sizes, depth)
     levels = xp.empty((clouds, depth + 1, side, words), xp.int64)
-    _fill_levels(clouds * side * words, lengths, limits, levels)
+    _fill_levels(clouds * side, lengths, limits, levels)
 
     kept = xp.zeros((clouds, side, words), xp.uint64)  # CUDA has no atomics for int64
     done = xp.zeros(kept.shape, xp.int64)
@@ -92,6 +92,24 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     ]
 
 
+def thinned(graph: Graph) -> Graph:
+    """A graph of few edges with the same H0 and H1 at every scale, or this one if it has few.
+
+    Its weights need not be distances. Edges that it lacks count as longer than all the others.
+    """
+    n, side = graph.size, -(-graph.size // 64) * 64
+    if len(graph.low) < n * max(40, n / 40):
+        return graph
+    lacking = np.float32(2 * graph.squared.max() + 1)
+    matrix = np.full((side, side), np.inf, np.float32)
+    matrix[:n, :n] = lacking
+    matrix[graph.low, graph.high] = matrix[graph.high, graph.low] = graph.squared
+    np.fill_diagonal(matrix, np.inf)
+    (sparse,) = sparse_graphs(matrix[None], np.array([n]))
+    real = sparse.squared < lacking
+    return Graph(n, sparse.low[real], sparse.high[real], sparse.squared[real])
+
+
 def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
     """The ranks at which the levels begin: quantiles of the edges, closer among the short.
 
@@ -116,21 +134,18 @@ def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
 @kernel
 def _fill_levels(start: int, stop: int, lengths: Array, limits: Array, levels: Array) -> None:
     side = levels.shape[2]
-    words = levels.shape[3]
     for item in range(first_item(start), stop, item_step()):
-        row = item // words
-        cloud = row // side
-        v = row - cloud * side
-        word = item - row * words
+        cloud = item // side
+        v = item - cloud * side
+        line = lengths[cloud, v]
         for level in range(levels.shape[1]):
             length = limits[cloud, level] >> 32
-            below = bits_below(lengths[cloud, v], 64 * word, length)
             first = (limits[cloud, level] >> 16) & 0xFFFF  # ties at earlier vertices are below too
-            if v < first:
-                below = bits_below(lengths[cloud, v], 64 * word, length + 1)
-            elif 64 * word < first:
-                below |= bits_below(lengths[cloud, v], 64 * word, length + 1) & before(first, word)
-            levels[cloud, level, v, word] = below
+            below = levels[cloud, level, v]
+            for word in range(levels.shape[3]):
+                below[word] = bits_below(line, 64 * word, length + whole(v < first))
+            for word in range((first + 63) >> 6 if v >= first else whole(0)):
+                below[word] |= bits_below(line, 64 * word, length + 1) & before(first, word)
 
 
 @inline

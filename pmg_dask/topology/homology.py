@@ -1,6 +1,8 @@
-"""Ripser."""
+"""The persistence of a graph. Ripser finds it, apart from the graphs on which it is slow."""
 
 from __future__ import annotations
+
+import importlib.util
 
 import numpy as np
 
@@ -8,7 +10,12 @@ import numpy as np
 # worker, and sort each graph again.
 from pyRipser import doRipsFiltrationDMSparse
 
+from pmg_dask.topology import annotation
 from pmg_dask.topology.graph import Graph
+
+_SMALL = 256  # edges, with which any engine is quick
+DENSE_POINTS = 4000  # whose full matrix RedZeD may be given
+_HAS_REDZED = bool(importlib.util.find_spec("redzed_tda"))  # it has no wheels for ARM Linux
 
 
 def bars(graph: Graph, max_dim: int) -> list[np.ndarray]:
@@ -17,6 +24,8 @@ def bars(graph: Graph, max_dim: int) -> list[np.ndarray]:
     They are in the graph's own weights, in no set order. A class that never dies has an infinite
     death, and bars of no length are left out. A `sparse_graphs` graph is exact up to H1.
     """
+    if max_dim == 2 and _HAS_REDZED and len(graph.low) > _SMALL and graph.size <= DENSE_POINTS:
+        return _by_redzed(graph)
     low, high = graph.low.astype(np.intc), graph.high.astype(np.intc)
     weights = graph.squared.astype(np.float32)
     result = doRipsFiltrationDMSparse(low, high, weights, graph.size, max_dim, np.inf, 2)
@@ -28,6 +37,33 @@ def h1_bars(graph: Graph) -> np.ndarray:
 
     Squaring keeps the order of the edges, and so the pairs.
     """
-    loops = bars(graph, 1)[1]
+    loops = annotation.loops(graph) if _is_crowded(graph) else bars(graph, 1)[1]
     births, deaths = np.sqrt(loops).T
     return loops[np.lexsort((births, births - deaths))]
+
+
+def _is_crowded(graph: Graph) -> bool:
+    """Ties, or many triangles on each edge, make Ripser up to a hundred times slower.
+
+    In real classes, an edge's less busy end has about 1.7 ∛n edges.
+    """
+    if len(graph.low) <= _SMALL:
+        return False
+    if 2 * len(np.unique(graph.squared[-_SMALL:])) < _SMALL:
+        return True
+    degrees = np.bincount(np.concatenate([graph.low, graph.high]))
+    crowding = np.minimum(degrees[graph.low], degrees[graph.high]).mean()
+    return bool(crowding > 2.3 * graph.size ** (1 / 3))
+
+
+def _by_redzed(graph: Graph) -> list[np.ndarray]:
+    """For H2 it is some twenty times faster. It takes a full matrix, of finite lengths."""
+    from redzed_tda import rips
+
+    weights = graph.squared.astype(np.float32)
+    longest = float(weights.max())
+    matrix = np.full((graph.size, graph.size), 2 * longest + 1)
+    matrix[graph.low, graph.high] = matrix[graph.high, graph.low] = weights
+    np.fill_diagonal(matrix, 0)
+    found = [np.reshape(pairs, (-1, 2)) for pairs in rips(matrix, maxdim=2, threshold=longest)]
+    return [pairs[pairs[:, 1] > pairs[:, 0]] for pairs in found]

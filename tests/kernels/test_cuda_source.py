@@ -18,25 +18,32 @@ def test_kernels_translate_to_cuda(monkeypatch, tmp_path):
 
     from pmg_dask.kernels import gpu
 
-    calls, run = {}, cpu.run
+    calls, of_lanes, run = {}, [], cpu.run
 
     def recording(function, lanes, items, arguments):
-        calls[function] = [0, items, *arguments(lambda shape: Scratch(*shape))]
+        given = [0, items, *arguments(lambda shape: Scratch(*shape))]
+        calls[function, *(getattr(each, "dtype", None) for each in given)] = given
+        of_lanes.extend(each for each in given if lanes and isinstance(each, Scratch))
         return run(function, lanes, items, arguments)
 
     def cuda_type(argument):
         if isinstance(argument, Scratch):
-            return _cuda_types.CArray(np.dtype("f8"), len(argument.shape) + 1, False, True)
+            dtype = np.dtype("f8" if argument in of_lanes else "i4")
+            return _cuda_types.CArray(
+                dtype, len(argument.shape) + 1, argument not in of_lanes, True
+            )
         if isinstance(argument, np.ndarray):
             return _cuda_types.CArray(argument.dtype, argument.ndim, True, True)
         return _cuda_typerules.get_ctype_from_scalar("numpy", argument)
 
     monkeypatch.setattr(cpu, "run", recording)
     pmg.measure(gaussian(100, 8))
-    pmg.neighbours(gaussian(100, 8).astype("f4"), 3)
+    pmg.measure(gaussian(100, 128).astype("f4"))
+    pmg.measure(gaussian(100, 8), "mle")
+    pmg.neighbours(gaussian(1100, 8).astype("f4"), 3)
     headers = "complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h", "float16.cuh"
     source = "".join(f"#include <cupy/{header}>\n" for header in headers)
-    for i, (function, arguments) in enumerate(calls.items()):
+    for i, ((function, *_), arguments) in enumerate(calls.items()):
         linked, types = gpu.compile_kernel(function)._func, map(cuda_type, arguments)
         code = _compile.transpile(linked, ["__global__"], "numpy", types, _cuda_types.void).code
         source += f"namespace kernel{i} {{\n{code}\n}}\n"

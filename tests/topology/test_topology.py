@@ -1,16 +1,23 @@
 """The sparse graph must give dense Ripser's diagram, on each device."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import redzed_tda
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist
 
 import pmg_dask as pmg
+from benchmarks import hard_clouds
+from benchmarks.common import synthetic
 from pmg_dask.measures import engine
 from pmg_dask.measures.builtin import DIAGRAM
 from pmg_dask.measures.settings import Settings
+from pmg_dask.topology import homology
+from pmg_dask.topology.graph import Graph, thinned
 from tests.helpers import gaussian, sphere
 from tests.oracles import assert_same_diagram, dense_diagram
 
@@ -49,6 +56,10 @@ def outliers(rng, n):
 
 def wide(rng, n):
     return gaussian(n, 100, rng)
+
+
+def _of_width(family):
+    return lambda rng, n: hard_clouds.cloud(family, rng, n, rng.choice([12, 64, 128])).astype(float)
 
 
 SHAPES = [lattice, duplicates, clusters, late_loop, polygon, torus, outliers, wide]
@@ -95,3 +106,46 @@ def test_hole_measures_follow_from_the_diagram(xp):
         names = "holes", "total_persistence", "mean_persistence", "persistence_density"
         assert [found[prefix + name] for name in names] == pytest.approx(expected, rel=1e-5)
     assert found["holes"] >= 2
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, *map(_of_width, hard_clouds.FAMILIES)])
+@settings(max_examples=12)
+@given(seed=st.integers(0, 2**32 - 1), n=st.integers(8, 120))
+def test_annotations_equal_dense_ripser(shape, seed, n):
+    x = shape(np.random.default_rng(seed), n)
+    with (
+        mock.patch("pmg_dask.topology.homology._is_crowded", return_value=True),
+        mock.patch("pmg_dask.topology.annotation._FIRST_ROOM", 1),
+    ):
+        assert_same_diagram(pmg.diagram(x), dense_diagram(x))
+
+
+def test_ripser_takes_ordinary_classes_and_not_binary_codes(monkeypatch):
+    codes = np.random.default_rng(0).integers(0, 2, (700, 64))
+    expected = redzed_tda.rips(pdist(codes), maxdim=1)[1]
+    with monkeypatch.context() as patch:
+        patch.delattr("pmg_dask.topology.homology.bars")
+        assert_same_diagram(pmg.diagram(codes), expected)
+    monkeypatch.delattr("pmg_dask.topology.annotation.loops")
+    assert len(pmg.diagram(synthetic(700, 128)))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_clusters_die_along_a_minimum_spanning_tree(xp, shape):
+    x = np.unique(shape(np.random.default_rng(0), 150), axis=0)
+    expected = [np.inf, *linkage(x, "single")[::-1, 2]]
+    np.testing.assert_allclose(pmg.diagram(xp.asarray(x), 0)[:, 1], expected, rtol=1e-5)
+
+
+@given(seed=st.integers(0, 2**32 - 1), levels=st.sampled_from([3, 20, 10**6]))
+def test_any_weighted_graph_keeps_its_bars_in_each_engine(seed, levels):
+    """Parallax's graphs are no metrics, and lack edges."""
+    rng = np.random.default_rng(seed)
+    for n, max_dim in (110, 1), (30, 2):
+        low, high = np.nonzero(np.triu(rng.random((n, n)) < 0.85, 1))
+        graph = Graph(n, low, high, rng.integers(1, levels + 1, len(low)).astype("f4"))
+        with mock.patch.object(homology, "_HAS_REDZED", False):
+            expected = homology.bars(graph, max_dim)
+        found = homology.bars(thinned(graph) if max_dim == 1 else graph, max_dim)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert sorted(ours.tolist()) == sorted(theirs.tolist())
