@@ -8,7 +8,7 @@ they are, which keeps them well conditioned, and rescale θ afterwards.
 from __future__ import annotations
 
 from pmg_dask._base.arrays import Array, namespace
-from pmg_dask.geometry.linalg import determinant, dot, least_squares, top_eigenpairs
+from pmg_dask.geometry.linalg import NEARLY_ZERO, determinant, dot, least_squares, top_eigenpairs
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods, load
 from pmg_dask.kernels import Scratch, inline, lane_kernel
 from pmg_dask.kernels.primitives import (
@@ -31,8 +31,9 @@ from pmg_dask.kernels.primitives import (
 RANK_CUTOFF = 1e-6
 """Eigenvalues below this share of the largest do not count towards a neighbourhood's rank."""
 
-THIN = 3e-3
-"""An eigenvalue below this share of the largest would drown in the rounding of float32 products."""
+_THIN = 3e-3  # of the largest eigenvalue: a smaller one would drown in float32's rounding
+_ASIDE = 8.0  # standard deviations from its neighbours, at which a point's own fit would too
+_MOST_IN_SINGLE = 6  # tangent dimensions, whose determinant stays in its range
 
 LEAST_PIVOT = 1e-3
 """A fit is degenerate if the neighbours hardly tell one of its terms from the others.
@@ -52,8 +53,8 @@ def local_curvatures(around: Neighbourhoods, k: int, m: int, fixed: bool) -> Arr
     """Eight rows, one column per point, for a tangent dimension of at most (or `fixed` at) `m`.
 
     They are the size of the paper's fit; the centred fit's size, quality and det θ; the m that
-    was used; the centred fit's trace θ / m and concavity; and the last eigenvalue that may be used,
-    over the first. θ is in units of the neighbourhood's radius.
+    was used; the centred fit's trace θ / m and concavity; and 1 where float32 is enough.
+    θ is in units of the neighbourhood's radius.
 
     A neighbourhood with no direction left for a height is flat, and gets zeros. Where the
     fit is degenerate, the first row is NaN.
@@ -62,7 +63,9 @@ def local_curvatures(around: Neighbourhoods, k: int, m: int, fixed: bool) -> Arr
     terms = (m + 1) * (m + 2) // 2 + 1
     shapes = (k + 2, k), (2, m + 1), (m + 2, k), (4, k), (terms, k), (terms, terms), (m, m)
     scratch = [Scratch(*shape) for shape in shapes]
-    _curvatures(len(around), *around.flat(), m if fixed else 1, *scratch, out)
+    is_rough = around.is_rough and len(around.table) <= 2**24 and m <= _MOST_IN_SINGLE
+    kernel = _curvatures.in_single() if is_rough else _curvatures
+    kernel(len(around), *around.flat(), m if fixed else 1, *scratch, out)
     return out
 
 
@@ -173,7 +176,7 @@ def _curvatures(
         trace = _centre(v)
         top_eigenpairs(v, values, axes, private(eigen_space))
 
-        scatter(out[7], point, values[most] / values[0])
+        is_coarse = where(values[most] > _THIN * values[0], 1.0, 0.0)
         m = real(0.0)
         for a in range(1, most + 1):
             m += where(values[a] > RANK_CUTOFF * values[0], 1.0, 0.0)
@@ -185,6 +188,7 @@ def _curvatures(
         for a in range(most + 1):
             place = dot(axes[a], v[k], k) / values[a]
             origin[a] = where(m > a, place, 0.0)
+            is_coarse = where(place * place * k < _ASIDE * _ASIDE, is_coarse, 0.0)
             lift = where(m == a, place, lift)
             spread = where(m == a, values[a], spread)
             for i in range(k):
@@ -198,7 +202,7 @@ def _curvatures(
         for fit in range(2):
             residual = _fit(axes, m, fit == 0, private(design_space), private(factor_space), theta)
             bending = real(0.0)
-            squares = real(1e-300)
+            squares = real(NEARLY_ZERO)
             for a in range(most):
                 bending += where(m > a, theta[a, a] / values[a], 0.0)
                 for b in range(most):
@@ -208,6 +212,7 @@ def _curvatures(
             size = where(bent, exp(log(fabs(det)) / m), 0.0)
             if fit == 1:  # a negative number's square root is NaN on both devices
                 scatter(out[0], point, where(firmness >= 1.0, size, sqrt(real(-1.0))))
+                scatter(out[7], point, where(firmness >= 1.0, is_coarse, 0.0))
             else:
                 firmness = _least_pivot(private(factor_space), m, most) * (k / LEAST_PIVOT)
                 firmness = where(trace > LEAST_SPREAD * k, firmness, 0.0)

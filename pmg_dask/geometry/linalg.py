@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pmg_dask.kernels import inline
-from pmg_dask.kernels.primitives import Real, Reals, fabs, real, sqrt, where
+from pmg_dask.kernels.primitives import Real, Reals, by_precision, fabs, real, sqrt, where
 
-_BISECTIONS = 34  # eigenvalues to 6e-11 of the trace
+NEARLY_ZERO = 1e-36
 _INVERSE_ITERATIONS = 3
-_TINY_PIVOT = 1e-15
-_DEPENDENT = 1e-10  # of a column's squared length; float32 distances leave about 1e-14
+
+# Each for float64, and for float32.
+_BISECTIONS, _FEWER_BISECTIONS = 34, 24  # eigenvalues to 6e-11 of the trace, or to 6e-8
+_TINY_PIVOT, _SMALL_PIVOT = 1e-15, 1e-8
+_DEPENDENT, _NEARLY_DEPENDENT = 1e-10, 1e-6  # of a column's squared length
 
 
 @inline
@@ -37,7 +40,8 @@ def add_multiple(x: Reals, factor: Real, y: Reals, n: int) -> None:
 
 @inline
 def _pivot(x: Real) -> Real:
-    return where(fabs(x) < _TINY_PIVOT, _TINY_PIVOT, x)
+    least = by_precision(_TINY_PIVOT, _SMALL_PIVOT)
+    return where(fabs(x) < least, least, x)
 
 
 @inline
@@ -52,7 +56,7 @@ def _tridiagonalise(a: Reals, diagonal: Reals, beside: Reals, p: Reals) -> None:
         length = sqrt(dot(u, u, i))
         beside[i] = where(u[i - 1] < 0.0, length, 0.0 - length)
         half = length * (length + fabs(u[i - 1]))
-        scale = where(half > 1e-200, 1.0 / sqrt(half), 0.0)
+        scale = where(half > NEARLY_ZERO, 1.0 / sqrt(half), 0.0)
         u[i - 1] -= beside[i]
         for j in range(i):
             u[j] *= scale
@@ -82,12 +86,12 @@ def _bisect(diagonal: Reals, beside: Reals, values: Reals, pivots: Reals, above:
     step = real(0.25)
     for c in range(wanted):
         values[c] = real(0.5)
-    for _ in range(_BISECTIONS - 1):
+    for _ in range(by_precision(_BISECTIONS, _FEWER_BISECTIONS) - 1):
         for c in range(wanted):
             pivots[c] = real(1.0)
             above[c] = real(0.0)
         for i in range(len(diagonal)):
-            coupling = beside[i] * beside[i] + 1e-200  # so that a zero pivot gives no NaN
+            coupling = beside[i] * beside[i] + NEARLY_ZERO  # so that a zero pivot gives no NaN
             for c in range(wanted):
                 pivot = diagonal[i] - values[c] - coupling / pivots[c]
                 pivots[c] = pivot
@@ -125,7 +129,7 @@ def top_eigenpairs(a: Reals, values: Reals, vectors: Reals, work: Reals) -> None
                 x[i] = (x[i] - beside[i + 1] * x[i + 1]) * inverse[i]
             for earlier in range(c):
                 add_multiple(x, 0.0 - dot(x, vectors[earlier], k), vectors[earlier], k)
-            scale = 1.0 / sqrt(dot(x, x, k) + 1e-200)
+            scale = 1.0 / sqrt(dot(x, x, k) + NEARLY_ZERO)
             for i in range(k):
                 x[i] *= scale
     for i in range(1, k):
@@ -148,7 +152,8 @@ def least_squares(columns: Reals, n: int, factor: Reals) -> Real:
             row[j] = (dot(columns[i], columns[j], k) - dot(row, factor[j], j)) * factor[j, j]
         squared = dot(columns[i], columns[i], k)
         rest = squared - dot(row, row, i)
-        row[i] = where(rest > _DEPENDENT * squared, 1.0 / sqrt(rest), 0.0)
+        least = by_precision(_DEPENDENT, _NEARLY_DEPENDENT) * squared
+        row[i] = where(rest > least, 1.0 / sqrt(rest), 0.0)
     for i in range(n - 1, -1, -1):
         factor[n, i] *= factor[i, i]
         add_multiple(factor[n], 0.0 - factor[n, i], factor[i], i)

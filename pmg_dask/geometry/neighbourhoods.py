@@ -22,6 +22,7 @@ class Neighbourhoods:
     rows: Array  # (points, k)
     columns: Array  # (points, k)
     radii: Array  # (points, k) squared distances from the point
+    is_rough: bool  # whether they come from products in float32
 
     def __len__(self) -> int:
         return len(self.radii)
@@ -41,7 +42,9 @@ def neighbourhoods(stacked: Stack, distances: Distances) -> Iterator[Neighbourho
         side = distances.matrix.shape[1]
         rows = (xp.arange(clouds)[:, None, None] * side + distances.neighbours) * side
         columns = distances.neighbours.reshape(-1, k)
-        yield Neighbourhoods(distances.matrix.ravel(), rows.reshape(-1, k), columns, radii)
+        yield Neighbourhoods(
+            distances.matrix.ravel(), rows.reshape(-1, k), columns, radii, stacked.is_single
+        )
         return
     step = max(1, (2**26 if on_gpu(radii) else 2**20) // (k * max(k, stacked.points.shape[2])))
     for cloud, x in enumerate(stacked.points):
@@ -53,7 +56,7 @@ def neighbourhoods(stacked: Stack, distances: Distances) -> Iterator[Neighbourho
             table = (norms[:, :, None] + norms[:, None, :] - 2 * gram).astype(xp.float32)
             slots = xp.arange(len(table) * k).reshape(-1, k)
             block = distances.radii[cloud, start : start + step]
-            yield Neighbourhoods(table.ravel(), slots * k, slots % k, block)
+            yield Neighbourhoods(table.ravel(), slots * k, slots % k, block, stacked.is_single)
 
 
 @inline

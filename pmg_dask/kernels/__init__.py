@@ -16,7 +16,7 @@ slices, no chained comparisons, and no bare constant assigned to a variable (`re
 
 A `@lane_kernel` is written for one item, in `Real` numbers, and branches on them only through
 `where`. On a GPU a `Real` is one thread's float64. On a CPU it is a SIMD vector that holds the
-values of several items at once.
+values of several items at once: eight in float64, or sixteen in float32.
 """
 
 from pmg_dask.kernels.launch import Scratch, kernel, lane_kernel

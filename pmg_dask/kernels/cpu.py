@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -109,10 +109,10 @@ def set_bits(typing: Any, row: Any, index: Any, bits: Any) -> Any:
 
 
 @cache
-def _compile_inline(callee: Inline) -> Any:
+def _compile_inline(lanes: int, callee: Inline) -> Any:
     if callee.primitive:
-        return (vars(simd) | globals())[callee.function.__name__]
-    linked = link(callee.function, _compile_inline)
+        return (simd.primitives(lanes or 8) | globals())[callee.function.__name__]
+    linked = link(callee.function, partial(_compile_inline, lanes))
     freedom = {"fastmath": {"reassoc", "contract"}} if callee.any_order else {}
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS, **freedom)(linked)
 
@@ -123,25 +123,23 @@ def _source_files(function: FunctionType) -> set[str]:
 
 
 @cache
-def _compile(function: FunctionType) -> Any:
+def _compile(function: FunctionType, lanes: int) -> Any:
     files = sorted(_source_files(function) | {__file__, simd.__file__})
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files))
-    dispatcher = numba.njit(**_OPTIONS)(link(function, _compile_inline))
+    dispatcher = numba.njit(**_OPTIONS)(link(function, partial(_compile_inline, lanes)))
     dispatcher._cache = KernelCache(
-        f"{function.__module__}.{function.__name__} {digest.hexdigest()}"
+        f"{function.__module__}.{function.__name__} {lanes} {digest.hexdigest()}"
     )
     return dispatcher
 
 
-def _scratch(shape: tuple[int, ...]) -> np.ndarray:
-    size = math.prod(shape) * simd.LANES
-    buffer = np.empty(size + simd.LANES)
-    skip = -buffer.ctypes.data // 8 % simd.LANES  # vectors are loaded from aligned addresses
-    return buffer[skip : skip + size].reshape(*shape, simd.LANES)
-
-
-def _plain_scratch(shape: tuple[int, ...]) -> np.ndarray:
-    return np.empty((1, *shape), np.int32)
+def _scratch(lanes: int, shape: tuple[int, ...]) -> np.ndarray:
+    if not lanes:
+        return np.empty((1, *shape), np.int32)
+    size = math.prod(shape) * simd.VECTOR_BYTES
+    buffer = np.empty(size + simd.VECTOR_BYTES, np.uint8)
+    skip = -buffer.ctypes.data % simd.VECTOR_BYTES  # vectors are loaded from aligned addresses
+    return buffer[skip : skip + size].view(f"f{lanes}").reshape(*shape, -1)
 
 
 def _threads() -> int:
@@ -150,12 +148,12 @@ def _threads() -> int:
     return max(1, int(wanted)) if wanted.isdecimal() else cpu_count()
 
 
-def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> bool:
-    compiled = _compile(function)
-    steps = -(-items // simd.LANES) if lanes else items
+def run(function: FunctionType, lanes: int, items: int, arguments: Callable[..., Any]) -> bool:
+    compiled = _compile(function, lanes)
+    steps = -(-items * lanes // simd.VECTOR_BYTES) if lanes else items
 
     def run_part(start: int, stop: int) -> None:
-        compiled(start, stop, *arguments(_scratch if lanes else _plain_scratch))
+        compiled(start, stop, *arguments(partial(_scratch, lanes)))
 
     if items < _THREADED_FROM or (threads := _threads()) == 1:
         run_part(0, steps)

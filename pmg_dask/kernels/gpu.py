@@ -75,6 +75,10 @@ def real(x: float) -> float:
     return cupy.float64(x)
 
 
+def by_precision(double: Any, single: Any) -> Any:
+    return double
+
+
 def gather(array: Array, index: float) -> float:
     return cupy.float64(array[cupy.int64(index)])
 
@@ -110,7 +114,7 @@ def _room_on(device: int) -> int:
     return scratch_limit(gpu_memory())
 
 
-def run(function: FunctionType, lanes: bool, items: int, arguments: Callable[..., Any]) -> bool:
+def run(function: FunctionType, lanes: int, items: int, arguments: Callable[..., Any]) -> bool:
     shapes: list[tuple[int, ...]] = []
     arguments(shapes.append)
     per_thread = (8 if lanes else 4) * sum(map(math.prod, shapes))

@@ -26,7 +26,11 @@ class Scratch:
 @dataclass(frozen=True)
 class Kernel:
     function: FunctionType
-    lanes: bool
+    lanes: int  # the bytes of a `Real` on a CPU, or 0 for a kernel without lanes
+
+    def in_single(self) -> Kernel:
+        """The lane kernel with twice the lanes on a CPU. Its indices must stay below 2²⁴."""
+        return Kernel(self.function, lanes=4)
 
     def __call__(self, items: int, *args: Any) -> bool:
         """Run the kernel, and say whether it took the items one after another, in order."""
@@ -44,8 +48,8 @@ def _backend(gpu: bool) -> ModuleType:
 
 
 def kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(cast(FunctionType, function), lanes=False)
+    return Kernel(cast(FunctionType, function), lanes=0)
 
 
 def lane_kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(cast(FunctionType, function), lanes=True)
+    return Kernel(cast(FunctionType, function), lanes=8)

@@ -10,7 +10,7 @@ from pmg_dask._base.arrays import Array
 from pmg_dask.kernels.source import primitive
 
 Real: TypeAlias = Any
-"""One float64 per work item."""
+"""One float per work item: a float64, unless the kernel is run `in_single`."""
 
 Reals: TypeAlias = Any
 """An array of `Real` that one work item has to itself, from `private`."""
@@ -69,6 +69,11 @@ def private(scratch: Array) -> Reals:
 @primitive
 def real(x: float) -> Real:
     """A `Real` variable."""
+
+
+@primitive
+def by_precision(double: Any, single: Any) -> Any:
+    """The one of two constants that suits this kernel's `Real`."""
 
 
 @primitive

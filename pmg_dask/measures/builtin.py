@@ -12,7 +12,7 @@ import numpy as np
 
 from pmg_dask._base.arrays import to_host
 from pmg_dask.geometry import ratios, shape, spectrum
-from pmg_dask.geometry.curvature import THIN, local_curvatures
+from pmg_dask.geometry.curvature import local_curvatures
 from pmg_dask.geometry.determinant import local_determinants
 from pmg_dask.geometry.dimension import local_dimensions, local_mle
 from pmg_dask.geometry.distances import Distances
@@ -139,7 +139,7 @@ CURVATURE = AtEachPoint(
         around, settings.curvature_k, settings.most_tangent_dim, fixed=bool(settings.tangent_dim)
     ),
     name_rows=_name_curvatures,
-    needs_float64_at=lambda rows: rows[7] < THIN,
+    needs_float64_at=lambda rows: (rows[7] == 0) | np.isnan(rows[0]),
     no_points_reason="the fit is degenerate at most points",
     read=_read_curvature,
     cost=lambda n, p: Cost(seconds=1e-5 * n),

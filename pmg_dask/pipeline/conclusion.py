@@ -22,11 +22,11 @@ def dataset_of(workload: Workload, source: Source) -> xr.Dataset:
     return sensitivity.attach(dataset, others)
 
 
-def warn_of_failures(dataset: xr.Dataset) -> None:
+def warn_of_failures(dataset: xr.Dataset, stacklevel: int = 3) -> None:
     """The other cells are worth returning, but a failure must not pass unseen."""
     if failed := statuses(dataset)["failed"]:
         cells = cell_table(dataset, ["status", "reason"])
         first = cells.loc[cells["status"] == "failed", "reason"].iloc[0]
         cause = dataset.attrs.get("traceback") or first
         message = f"{failed:,} of {len(cells):,} cells failed. The first:\n{cause}"
-        warnings.warn(message.strip(), RuntimeWarning, stacklevel=3)
+        warnings.warn(message.strip(), RuntimeWarning, stacklevel=stacklevel)

@@ -119,7 +119,7 @@ def analyze(
     runs = [replace(run, depth=depth)]
     source = InMemory(runs, [arrays])
     results = dataset_of(measure_here(runs, source, recipe, on_gpu(arrays.embeddings)), source)
-    warn_of_failures(results)
+    warn_of_failures(results, stacklevel=4)  # past `on_own_device`
     return results
 
 

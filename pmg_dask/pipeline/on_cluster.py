@@ -67,7 +67,7 @@ class _OnCluster:
         """The user's own measures come last, one by one, so that a fault in one costs no other."""
         recipe, screens = tally.plan.recipe, isinstance(tally, ScreeningTally)
         stages = CellStages(self._store, recipe, "screening-" if screens else "")
-        own = {step.name: ", ".join(step.measures) for step in recipe.custom}
+        own = {step.name: step.name.removeprefix("own ") for step in recipe.custom}
         own = {step: names for step, names in own.items() if step in recipe.steps}
         parts = {"": recipe.steps.keys() - own.keys()} | {own[step]: {step} for step in own}
         for names, steps in parts.items():

@@ -82,6 +82,7 @@ class Driver:
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
         self._has_postponed = False
+        self._stopped: list[tuple[Batch, float]] = []  # each with the seconds that it had
         self._wake = threading.Event()
         self._numbers = itertools.count()
 
@@ -188,6 +189,9 @@ class Driver:
         for flight in list(self._flights):
             if flight in self._flights and (records := self._outcome(flight)):
                 arrived.setdefault(flight.worker.device, []).extend(records)
+        is_last = not (self._fresh or self._again or self._flights)
+        if self._patience and is_last and (failures := self._settle_stopped(self._patience)):
+            arrived["no device"] = failures
         if self._patience:
             slow = [self._patience.notice(each.batch.works, _age(each)) for each in self._flights]
             self._pools.cluster.notices.update("cells", filter(None, slow))
@@ -217,7 +221,9 @@ class Driver:
         live = self._pools.workers
         if flight.worker.address not in live or not any(map(live.get, flight.ripser_workers)):
             return self._retry(flight)
-        return self._if_overdue(flight, self._patience) if self._patience else []
+        if self._patience:
+            self._stop_if_overdue(flight, self._patience)
+        return []
 
     def _close(self, batch: Batch) -> None:
         """Forget every copy of a batch."""
@@ -246,18 +252,18 @@ class Driver:
             return self._stages.failed(works[0], reason)
         return []
 
-    def _if_overdue(self, flight: Flight, patience: Patience) -> list[Record]:
-        """Part a batch that takes too long into its cells, and fail a single one."""
-        works, address = flight.batch.works, flight.worker.address
+    def _stop_if_overdue(self, flight: Flight, patience: Patience) -> None:
+        """A batch that takes too long is parted into its cells, and a single one is set aside."""
+        works, address, age = flight.batch.works, flight.worker.address, _age(flight)
         copies = [each for each in self._flights if each.batch is flight.batch]
         if flight is not copies[-1]:
-            return []  # its worker may be at fault, so the latest copy decides
-        is_overdue = _age(flight) > patience.limit(works)
+            return  # its worker may be at fault, so the latest copy decides
+        is_overdue = patience.is_overdue(works, age)
         # With no finished cell to compare, one that blocks the rest goes last, but only once.
-        may_hang = patience.is_long(_age(flight)) and not self._slowness and self._fresh
+        may_hang = patience.is_long(age) and not self._slowness and self._fresh
         postpone = may_hang and not self._has_postponed and self._pools.can_restart(address)
         if not is_overdue and not postpone:
-            return []
+            return
         for each in copies:
             if each.worker.address in self._pools.workers:
                 self._pools.abandon(each.worker.address, each.geometry)
@@ -269,8 +275,18 @@ class Driver:
         elif len(works) > 1:
             self._again.extendleft(Batch([work]) for work in reversed(works))
         else:
-            return self._stages.failed(works[0], patience.reason(works))
-        return []
+            self._stopped.append((flight.batch, age))
+
+    def _settle_stopped(self, patience: Patience) -> list[Record]:
+        """Cells that were stopped fail, unless others have since taken about as long."""
+        failures = []
+        for batch, seconds in self._stopped:
+            if patience.limit(batch.works) > 2 * seconds:
+                self._again.append(batch)
+            else:
+                failures += self._stages.failed(batch.works[0], patience.reason(seconds))
+        self._stopped = []
+        return failures
 
 
 def _age(flight: Flight) -> float:

@@ -37,6 +37,7 @@ def test_kernels_translate_to_cuda(monkeypatch, tmp_path):
         return _cuda_typerules.get_ctype_from_scalar("numpy", argument)
 
     monkeypatch.setattr(cpu, "run", recording)
+    monkeypatch.setattr("pmg_dask.topology.homology._is_crowded", lambda graph: False)  # on a CPU
     pmg.measure(gaussian(100, 8))
     pmg.measure(gaussian(100, 128).astype("f4"))
     pmg.measure(gaussian(100, 8), "mle")

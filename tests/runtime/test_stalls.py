@@ -30,6 +30,10 @@ def spins(x):
 def crashes(x):
     return len(x) if x[0, 0] != 666 else ctypes.string_at(0)
 
+def slow(x):
+    time.sleep(0 if x[0, 0] == 666 else 1.2)
+    return 1
+
 def fine(x):
     return x.shape[1]
 """
@@ -58,6 +62,17 @@ def test_a_measure_that_hangs_on_one_class(tmp_path, name, label, workers):
     errors = run_with(tmp_path, name, label, "--cluster", "local", "--workers", workers)
     assert f"Waiting: {name} is still running on class '{label}' of" in errors
     assert "far longer than any other class" in errors
+
+
+def test_a_measure_that_is_quick_on_one_class_only_does_not_hang(tmp_path, monkeypatch):
+    monkeypatch.setattr("pmg_dask.runtime.patience._LEAST_SECONDS", 0.6)
+    monkeypatch.setattr("pmg_dask.runtime.patience._TIMES_SLOWER", 3)
+    run = small_run()
+    run["embeddings"][run["labels"] == 0, 0] = 666
+    pmg.add_run(tmp_path / "s", **run)
+    (tmp_path / "mine.py").write_text(MEASURES)
+    options = "--measures", f"{tmp_path}/mine.py:slow", "--cluster", "local", "--workers", 1
+    assert "6 done" in command("run", tmp_path / "s", "--out", tmp_path / "r", *options).err
 
 
 def test_a_measure_that_crashes_on_one_class(tmp_path):
