@@ -94,7 +94,7 @@ class Nearest:
         for top in asked[::height]:
             part = slice(top, min(top + height, asked.stop))
             bounds = xp.matmul(queries[part], lifted.T, out=room[: part.stop - top])
-            offered = block, numbers, scale
+            offered = block, numbers, scale, self._own[part], self._limits[part].view(xp.int32)
             _confirm(
                 len(bounds),
                 bounds.view(xp.int32),
@@ -109,16 +109,7 @@ class Nearest:
 
     def _lists(self, part: slice) -> tuple[Array, ...]:
         """The last arguments of the kernels."""
-        limits = self._limits[part]
-        bits = limits.view(self._xp.int32)
-        return (
-            self._queries[part],
-            self._own[part],
-            limits,
-            bits,
-            self.rows[part],
-            self.squared[part],
-        )
+        return self._queries[part], self._limits[part], self.rows[part], self.squared[part]
 
     def _cheapest(self, asked: range, block: Array, sides: int) -> tuple[int, Array]:
         """The width of the bounds for this block, and its rows lifted to that.
@@ -190,10 +181,10 @@ def _confirm(
     block: Array,
     numbers: Array,
     scale: float,
-    queries: Array,
     own: Array,
-    limits: Array,
     limit_bits: Array,
+    queries: Array,
+    limits: Array,
     rows: Array,
     squared: Array,
 ) -> None:
@@ -209,13 +200,13 @@ def _confirm(
             rest = bits_below_each(line, 64 * word, their_limits) if len(marks) > 0 else whole(0)
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
-                rest &= rest - 1
+                rest ^= whole(1) << (j & 63)
                 if j < width:
                     set_bits(marks[j], i >> 6, whole(1) << (i & 63))
             rest = bits_below(line, 64 * word, limit_bits[i])
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
-                rest &= rest - 1
+                rest ^= whole(1) << (j & 63)
                 if j < width and line[j] < limit_bits[i] and numbers[j] != own[i]:
                     _consider(queries[i], block[j], numbers[j], rows[i], squared[i])
                     limits[i] = _limit(squared[i], scale)
@@ -230,9 +221,7 @@ def _confirm_marked(
     numbers: Array,
     scale: float,
     queries: Array,
-    own: Array,
     limits: Array,
-    limit_bits: Array,
     rows: Array,
     squared: Array,
 ) -> None:
@@ -243,6 +232,6 @@ def _confirm_marked(
             marks[i, word] ^= marks[i, word]  # zero, in its own type
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
-                rest &= rest - 1
+                rest ^= whole(1) << (j & 63)
                 _consider(queries[i], block[j], numbers[j], rows[i], squared[i])
                 limits[i] = _limit(squared[i], scale)

@@ -8,7 +8,14 @@ from __future__ import annotations
 
 from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import Scratch, inline, kernel
-from pmg_dask.kernels.primitives import bits_below, first_item, item_step, lowest_bit, whole
+from pmg_dask.kernels.primitives import (
+    bits_below,
+    count_bits,
+    first_item,
+    item_step,
+    lowest_bit,
+    whole,
+)
 
 INFINITY = 0x7F800000
 NO_NEIGHBOUR = INFINITY << 32
@@ -23,18 +30,10 @@ def keep_nearest(
 
 
 @inline
-def _count_bits(word: int) -> int:
-    """Compilers know this idiom, and emit the one instruction for it."""
-    word = word - ((word >> 1) & 0x5555555555555555)
-    word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333)
-    return (((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56
-
-
-@inline
 def _count_below(lengths: Array, count: int, limit: int) -> int:
     total = whole(0)
     for word in range((count + 63) >> 6):
-        total += _count_bits(bits_below(lengths, 64 * word, limit))
+        total += count_bits(bits_below(lengths, 64 * word, limit))
     return total
 
 
@@ -109,7 +108,7 @@ def _keep_nearest(
             rest = bits_below(line, 64 * word, min(limit + 1, whole(INFINITY)))
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
-                rest &= rest - 1
+                rest ^= whole(1) << (j & 63)
                 if j >= width:
                     break
                 number = rows[cloud, left + j]

@@ -68,6 +68,11 @@ def lowest_bit(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(
         context.make_array(signature.args[0])(context, builder, args[0]).data, args[1:2]

@@ -45,6 +45,13 @@ def lowest_bit(word: int) -> int:
     return cupy.int64(cupy.log2(cupy.float32(lowest)) + cupy.float32(0.5))
 
 
+def count_bits(word: int) -> int:
+    count = word - word
+    for bit in range(64):
+        count += (word >> bit) & 1
+    return count
+
+
 def bits_below(row: Array, start: int, limit: int) -> int:
     word = start - start
     for bit in range(64):
@@ -75,8 +82,8 @@ def real(x: float) -> float:
     return cupy.float64(x)
 
 
-def by_precision(double: Any, single: Any) -> Any:
-    return double
+def by_precision(of_float64: Any, of_float32: Any) -> Any:
+    return of_float64
 
 
 def gather(array: Array, index: float) -> float:

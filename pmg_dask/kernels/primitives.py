@@ -42,6 +42,11 @@ def lowest_bit(word: int) -> int:
 
 
 @primitive
+def count_bits(word: int) -> int:
+    """How many bits of an int64 are set."""
+
+
+@primitive
 def bits_below(row: Array, start: int, limit: int) -> int:
     """The int64 whose bit i says whether `row[start + i] < limit`, for a contiguous int32 row."""
 
@@ -72,7 +77,7 @@ def real(x: float) -> Real:
 
 
 @primitive
-def by_precision(double: Any, single: Any) -> Any:
+def by_precision(of_float64: Any, of_float32: Any) -> Any:
     """The one of two constants that suits this kernel's `Real`."""
 
 
