@@ -27,7 +27,7 @@ from pmg_dask.kernels.primitives import (
 NO_ROW = np.iinfo(np.int64).max
 """Fills the end of a list for which too few rows were offered. Its distance is infinite."""
 
-CPU_BLOCK, GPU_BLOCK = (512, 1024), (32768, 4096)
+CPU_BLOCK, GPU_BLOCK = (1024, 1024), (32768, 4096)
 """The queries and the offered rows of one product."""
 
 _CPU_PAIR, _GPU_PAIR = 8, 200  # measuring a pair takes as long as so many products
@@ -104,8 +104,8 @@ class Nearest:
                 *self._lists(part),
             )
             if own:
-                offered = self._queries[part], self._own[part], scale
-                _confirm_marked(len(block), marks, *offered, *self._lists(own))
+                in_return = self._queries[part], self._own[part], scale
+                _confirm_marked(len(block), marks, *in_return, *self._lists(own))
 
     def _lists(self, part: slice) -> tuple[Array, ...]:
         """The last arguments of the kernels."""

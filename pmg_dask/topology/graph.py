@@ -123,7 +123,7 @@ def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
     i, j = (xp.asarray(_SAMPLE[:, None, : 4 * matrix.shape[1]]) * xp.asarray(sizes)[:, None]) >> 31
     ranks = matrix.view(xp.int32)[cloud, i, j].astype(xp.int64) << 32 | xp.minimum(i, j) << 16
     ranks = xp.sort(xp.minimum(ranks, end), axis=1)
-    shares = xp.asarray((np.arange(1, depth) / depth) ** 2)
+    shares = xp.asarray((np.arange(1, depth) / depth) ** 3)
     at = ((ranks < end).sum(axis=1)[:, None] * shares).astype(xp.int64)
     # A level begins within one length only where many edges have it, as that is slower to fill.
     inner, later = ranks[cloud, at], ranks[cloud, xp.minimum(at + 3, ranks.shape[1] - 1)]
