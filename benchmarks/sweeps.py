@@ -26,6 +26,7 @@ from benchmarks.common import (
 )
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters import local
+from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import ClusterSettings
 
 
@@ -33,7 +34,7 @@ from pmg_dask.runtime.settings import ClusterSettings
 def warm_cluster(folder, kind, workers, store):
     """The cluster that `pmg run` would start, after a first sweep has loaded its kernels."""
     settings = ClusterSettings(cluster=kind, workers=workers, dashboard="127.0.0.1:0")
-    with local.start(settings, Demand(str(store), tasks=1)) as cluster:
+    with local.start(settings, Demand(str(store), tasks=1), Notices()) as cluster:
         cluster.client.wait_for_workers(workers + (kind == "cuda"))
         sweep_seconds(folder, store, cluster.client)
         yield cluster.client

@@ -24,7 +24,7 @@ from pmg_dask.kernels.primitives import (
 from pmg_dask.topology.core import core_neighbour, joins_core
 from pmg_dask.topology.lunes import before, bit, first_in_lune, keep, keep_if_needed, rank
 
-LEVELS = 24
+LEVELS = 22
 """More levels mean smaller fringes, and n² bits each. Small clouds do better with fewer."""
 
 _SAMPLE = np.random.default_rng(0).integers(2**31, size=(2, 2**14))
@@ -61,7 +61,6 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     _fill_levels(clouds * side, lengths, limits, levels)
 
     kept = xp.zeros((clouds, side, words), xp.uint64)  # CUDA has no atomics for int64
-    done = xp.zeros(kept.shape, xp.int64)
     fringes = xp.zeros((clouds, depth, words), xp.uint64)
     grew = xp.ones(1, xp.int32)
     while grew[0]:
@@ -70,6 +69,7 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
             break  # each vertex saw the verdict on all earlier ones
     _keep_from_fringe(clouds * depth * side, lengths, levels, fringes, kept)
     _keep_from_core(clouds * depth * side, lengths, levels, fringes, kept, xp.zeros_like(kept))
+    done = xp.zeros(kept.shape, xp.int64)
     grew[0] = 1
     while grew[0]:
         grew[0] = 0
@@ -123,7 +123,7 @@ def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
     i, j = (xp.asarray(_SAMPLE[:, None, : 4 * matrix.shape[1]]) * xp.asarray(sizes)[:, None]) >> 31
     ranks = matrix.view(xp.int32)[cloud, i, j].astype(xp.int64) << 32 | xp.minimum(i, j) << 16
     ranks = xp.sort(xp.minimum(ranks, end), axis=1)
-    shares = xp.asarray((np.arange(1, depth) / depth) ** 3)
+    shares = xp.asarray((np.arange(1, depth) / depth) ** 2)
     at = ((ranks < end).sum(axis=1)[:, None] * shares).astype(xp.int64)
     # A level begins within one length only where many edges have it, as that is slower to fill.
     inner, later = ranks[cloud, at], ranks[cloud, xp.minimum(at + 3, ranks.shape[1] - 1)]
