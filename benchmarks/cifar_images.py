@@ -1,6 +1,6 @@
 """Cut mosaics of CIFAR-100, {train,test}/CLASS.jpg with 32 × 32 tiles, into image folders.
 
-python benchmarks/cifar_images.py MOSAICS data/cifar100-images
+python -m benchmarks.cifar_images MOSAICS data/cifar100-images
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Extraction beside a plain PyTorch inference loop, and its memory as the dataset grows.
 
-python benchmarks/extraction.py IMAGES [--architecture resnet18] [--images 50000]
-python benchmarks/extraction.py --memory
+python -m benchmarks.extraction IMAGES [--architecture resnet18] [--images 50000]
+python -m benchmarks.extraction --memory
 
 Both loops run the same network, with random weights, on the same kind of loader. The plain loop
 keeps its features in memory; extraction's time includes writing the store.

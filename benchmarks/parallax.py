@@ -1,6 +1,6 @@
 """Time a parallax check of a perceptron, beside loops that ask about one edge at a time.
 
-    python benchmarks/parallax.py [cyclooctane.npy] [--device cuda] [--samples 15 63]
+    python -m benchmarks.parallax [cyclooctane.npy] [--device cuda] [--samples 15 63]
 
 Without the file it uses a torus in 24 dimensions. The perceptron is scikit-learn's, or with
 --device the same weights in torch.

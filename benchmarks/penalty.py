@@ -1,6 +1,6 @@
 """What geometric regularisation does to accuracy: trains a study, measures it, and reports.
 
-python benchmarks/penalty.py deploy/studies/penalty.toml --out penalty
+python -m benchmarks.penalty deploy/studies/penalty.toml --out penalty
 
 The study's first model is the control. Each row is the mean ± standard deviation over seeds.
 """
