@@ -84,6 +84,10 @@ def process(*arguments, **options):
     return done
 
 
+FLOAT32_ROUNDING = 1e-3
+"""For wide real classes. BLAS rounds a float32 product differently on one thread and on several."""
+
+
 def assert_same(a, b, rtol=1e-6):
     """Equal results, up to rounding."""
     xr.testing.assert_allclose(a, b, rtol=rtol, atol=rtol / 10)

@@ -36,7 +36,7 @@ Line = Annotated[str, _matching(r"[^\r\n]+", "one line")]
 Memory = Annotated[ByteSize, BeforeValidator(_with_unit), Field(ge=2**28)]
 Walltime = Annotated[str, _matching(r"(\d+-)?\d+(:\d+){0,2}", "a time such as 04:00:00")]
 Endpoint = Annotated[str, _matching(r"[\w.-]+:\d+", "a host and port such as 127.0.0.1:8787")]
-PortRange = Annotated[str, _matching(r"\d{1,5}:\d{1,5}", "a range of ports such as 60001:60100")]
+PortRange = Annotated[str, _matching(r"\d{1,5}:\d{1,5}", "a range of ports such as 20001:20100")]
 # The Dask operator accepts longer names and dots, and then fails on them.
 KubernetesName = Annotated[
     str,
@@ -127,7 +127,7 @@ class Slurm(Section):
         default=None, ge=1, le=65535, description="The driver's port. If unset, any free one."
     )
     worker_ports: PortRange | None = Field(
-        default=None, description="The workers' ports, such as `60001:60100`. If unset, any."
+        default=None, description="The workers' ports, such as `20001:20100`. If unset, any."
     )
 
     def pools(self) -> dict[str, SlurmJob]:

@@ -22,6 +22,7 @@ from distributed import Client
 
 import pmg_dask as pmg
 from tests.helpers import (
+    FLOAT32_ROUNDING,
     assert_matches_study,
     assert_same,
     command,
@@ -112,7 +113,7 @@ def test_a_job_on_an_object_store(data, tmp_path, namespace, config, kubelet, cl
     assert not code, (kubelet.folder / "pmg-runner.log").read_text()
     assert_matches_study(data, out)
     local = pmg.sweep(import_study(data, tmp_path / "s"), tmp_path / "r", client, progress=False)
-    assert_same(xr.open_zarr(out, chunks=None), local)
+    assert_same(xr.open_zarr(out, chunks=None), local, FLOAT32_ROUNDING)
     until(lambda: len(kubelet.get("pods")["items"]) == 1)
     admin("delete", "-n", namespace, "daskjob", "pmg")
     assert_nothing_is_left(kubelet)

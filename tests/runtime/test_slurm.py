@@ -13,7 +13,15 @@ import pytest
 from distributed import Client
 
 import pmg_dask as pmg
-from tests.helpers import assert_matches_study, assert_same, command, import_study, process, refused
+from tests.helpers import (
+    FLOAT32_ROUNDING,
+    assert_matches_study,
+    assert_same,
+    command,
+    import_study,
+    process,
+    refused,
+)
 from tests.runtime.watching import (
     assert_nothing_saved_twice,
     assert_succeeds,
@@ -93,7 +101,8 @@ def test_the_cifar100_study_with_both_pools(data, tmp_path, folder, options, cli
             Client(f"tcp://10.77.0.10:{port}", timeout=1)
         assert "1 GPU worker and 1 CPU worker" in assert_succeeds(sweep)
     assert_matches_study(data, out)
-    assert_same(pmg.open_results(out), pmg.sweep(store, tmp_path / "local", client, progress=False))
+    local = pmg.sweep(store, tmp_path / "local", client, progress=False)
+    assert_same(pmg.open_results(out), local, FLOAT32_ROUNDING)
     assert not key.exists()
     until(lambda: not jobs())
 
@@ -195,14 +204,14 @@ def test_a_sweep_survives_the_loss_of_a_node(long_store, undisturbed, tmp_path, 
 
 @pytest.mark.servers
 def test_a_closed_port_is_named(store, tmp_path, options, hasty):
-    ports = 'port = 60000\nworker_ports = "60001:60009"'
+    ports = 'port = 20000\nworker_ports = "20001:20009"'  # below those of outgoing connections
     words = "run", store, "--out", tmp_path / "r", *options(APART, general=ports)
-    with closed(60000, "node2"):
-        assert "cannot reach the driver's port 60000" in refused(*words)
-    with closed("60001-60009"):
-        assert re.search(r"its port 6000\d is closed to the scheduler", refused(*words))
+    with closed(20000, "node2"):
+        assert "cannot reach the driver's port 20000" in refused(*words)
+    with closed("20001-20009"):
+        assert re.search(r"its port 2000\d is closed to the scheduler", refused(*words))
     until(lambda: not jobs())
-    with closed("60001-60009", "node1"):  # the CPU pool cannot fetch from the GPU pool
+    with closed("20001-20009", "node1"):  # the CPU pool cannot fetch from the GPU pool
         result = command(*words)
     assert "24 done" in result.err
     assert "other workers' ports may be closed to it" in result.err

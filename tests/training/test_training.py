@@ -224,7 +224,7 @@ def test_the_small_study_learns_and_resumes_after_a_kill(tmp_path, client):
 @pytest.mark.servers
 @pytest.mark.skipif(not os.environ.get("PMG_TEST_SERVERS"), reason="needs SLURM: see .ci/servers")
 def test_a_training_outlives_its_slurm_job(tmp_path):
-    pool = '[slurm]\ninterface = "lo"\n[slurm.gpu]\ncores = 1\nmemory = "4G"\nemulate = true\n'
+    pool = '[slurm.gpu]\ncores = 1\nmemory = "4G"\nemulate = true\n'
     (tmp_path / "study.toml").write_text((STUDIES / "small.toml").read_text() + pool)
     words = "--config", "study.toml", "--store", "s", "--cluster", "slurm"
     words += "--models", "small-vit", "--seeds", "0"
