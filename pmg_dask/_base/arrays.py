@@ -75,7 +75,7 @@ def as_array(x: Any) -> Array:
             return _from_torch(x)
         x = x.cpu()
     x = x if on_gpu(x) else np.asarray(x)
-    return x.astype(np.float32) if x.dtype.name == "bfloat16" else x
+    return x.astype(np.float32) if x.dtype.type.__name__ == "bfloat16" else x
 
 
 def _from_torch(x: Any) -> Array:

@@ -63,9 +63,9 @@ def local_curvatures(around: Neighbourhoods, k: int, m: int, fixed: bool) -> Arr
     terms = (m + 1) * (m + 2) // 2 + 1
     shapes = (k + 2, k), (2, m + 1), (m + 2, k), (4, k), (terms, k), (terms, terms), (m, m)
     scratch = [Scratch(*shape) for shape in shapes]
-    is_rough = around.is_rough and len(around.table) <= 2**24 and m <= _MOST_IN_SINGLE
+    is_rough = around.is_rough and m <= _MOST_IN_SINGLE
     kernel = _curvatures.in_single() if is_rough else _curvatures
-    kernel(len(around), *around.flat(), m if fixed else 1, *scratch, out)
+    kernel(len(around), *around.tables(), m if fixed else 1, *scratch, out)
     return out
 
 
@@ -75,7 +75,7 @@ def _centre(v: Reals) -> Real:
 
     Row k becomes the point's products with its neighbours, up to a constant. Returns the trace.
     """
-    k = v.shape[1]
+    k = len(v) - 2
     means = v[k + 1]
     total = real(0.0)
     for i in range(k):
@@ -151,7 +151,6 @@ def _curvatures(
     rows: Array,
     columns: Array,
     radii: Array,
-    kept: int,
     least: int,
     gram_space: Array,
     spectrum_space: Array,
@@ -168,11 +167,11 @@ def _curvatures(
     axes = private(axes_space)
     theta = private(theta_space)
     most = theta.shape[0]
-    k = v.shape[1]
+    k = len(v) - 2
     height = axes[most + 1]
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, out.shape[1])
-        load(table, rows, columns, radii, kept, point, v)
+        load(table, rows, columns, radii, point, v)
         trace = _centre(v)
         top_eigenpairs(v, values, axes, private(eigen_space))
 

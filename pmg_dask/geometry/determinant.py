@@ -25,7 +25,7 @@ def _block(around: Neighbourhoods, k: int, block: slice) -> Array:
     usable = xp.isfinite(radii[:, -1:]) & (radii[:, -1:] > 0)  # padding is not
     unit = xp.where(usable, radii[:, -1:], 1)
     radii = xp.where(usable, radii, 0) / unit
-    between = around.table[around.rows[block, :k, None] + around.columns[block, None, :k]]
+    between = around.table[around.rows[block, :k, None], around.columns[block, None, :k]]
     between = xp.where(xp.isfinite(between), between, 0) / unit[:, :, None]
 
     means = between.mean(axis=2)

@@ -31,14 +31,14 @@ EQUIDISTANT = 1e-6  # a mean log ratio this small is float32 rounding
 def local_dimensions(around: Neighbourhoods, k: int) -> Array:
     """Rows `mle` and `tle`, one column per point; NaN where all k neighbours are equally far."""
     out = namespace(around.radii).empty((2, len(around)))
-    _dimensions(len(around), *around.flat(), Scratch(k + 2, k), *out)
+    _dimensions(len(around), *around.tables(), Scratch(k + 2, k), *out)
     return out
 
 
 def local_mle(around: Neighbourhoods, k: int) -> Array:
     """The first of those rows, which needs no distances between neighbours."""
     out = namespace(around.radii).empty((1, len(around)))
-    _mle(len(around), around.radii.ravel(), around.radii.shape[1], k, out[0])
+    _mle(len(around), around.radii, k, out[0])
     return out
 
 
@@ -62,13 +62,13 @@ def estimate(count: Real, logs: Real) -> Real:
 
 
 @inline
-def _radial(radii: Array, kept: int, k: int, point: Real) -> Real:
+def _radial(radii: Array, k: int, point: Real) -> Real:
     """The sum of the logarithms of a point's squared distances over the k-th."""
-    inverse = 1.0 / gather(radii, point * kept + (k - 1))
+    inverse = 1.0 / gather(radii, point, k - 1)
     total = real(0.0)
     product = real(1.0)
     for i in range(k - 1):
-        product *= gather(radii, point * kept + i) * inverse
+        product *= gather(radii, point, i) * inverse
         if i == k - 2 or i % _RADII == _RADII - 1:
             total += log(product)
             product = real(1.0)
@@ -77,10 +77,10 @@ def _radial(radii: Array, kept: int, k: int, point: Real) -> Real:
 
 
 @lane_kernel
-def _mle(start: int, stop: int, radii: Array, kept: int, k: int, mle: Array) -> None:
+def _mle(start: int, stop: int, radii: Array, k: int, mle: Array) -> None:
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, len(mle))
-        scatter(mle, point, estimate(real(k), _radial(radii, kept, k, point)))
+        scatter(mle, point, estimate(real(k), _radial(radii, k, point)))
 
 
 @lane_kernel
@@ -91,17 +91,16 @@ def _dimensions(
     rows: Array,
     columns: Array,
     radii: Array,
-    kept: int,
     scratch: Array,
     mle: Array,
     tle: Array,
 ) -> None:
     v = private(scratch)
-    k = v.shape[1]
+    k = len(v) - 2
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, len(mle))
-        load(table, rows, columns, radii, kept, point, v)
-        radial = _radial(radii, kept, k, point)
+        load(table, rows, columns, radii, point, v)
+        radial = _radial(radii, k, point)
         paired = real(0.0)
         count = real(k)
         for i in range(k):

@@ -11,14 +11,12 @@ from pmg_dask.geometry.stacking import Stack
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import Real, Reals, gather, real
 
-Tables = tuple[Array, Array, Array, Array, int]
-
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    """For point x, neighbours i and j are `table[rows[x, i] + columns[x, j]]` apart, squared."""
+    """For point x, neighbours i and j are `table[rows[x, i], columns[x, j]]` apart, squared."""
 
-    table: Array  # flat float32
+    table: Array  # float32
     rows: Array  # (points, k)
     columns: Array  # (points, k)
     radii: Array  # (points, k) squared distances from the point
@@ -27,10 +25,9 @@ class Neighbourhoods:
     def __len__(self) -> int:
         return len(self.radii)
 
-    def flat(self) -> Tables:
+    def tables(self) -> tuple[Array, Array, Array, Array]:
         """The leading arguments of `load`."""
-        k = self.radii.shape[1]
-        return self.table, self.rows.ravel(), self.columns.ravel(), self.radii.ravel(), k
+        return self.table, self.rows, self.columns, self.radii
 
 
 def neighbourhoods(stacked: Stack, distances: Distances) -> Iterator[Neighbourhoods]:
@@ -40,11 +37,9 @@ def neighbourhoods(stacked: Stack, distances: Distances) -> Iterator[Neighbourho
     radii = distances.radii.reshape(-1, k)
     if distances.matrix is not None:
         side = distances.matrix.shape[1]
-        rows = (xp.arange(clouds)[:, None, None] * side + distances.neighbours) * side
-        columns = distances.neighbours.reshape(-1, k)
-        yield Neighbourhoods(
-            distances.matrix.ravel(), rows.reshape(-1, k), columns, radii, stacked.is_single
-        )
+        rows = (xp.arange(clouds)[:, None, None] * side + distances.neighbours).reshape(-1, k)
+        table, columns = distances.matrix.reshape(-1, side), distances.neighbours.reshape(-1, k)
+        yield Neighbourhoods(table, rows, columns, radii, stacked.is_single)
         return
     step = max(1, (2**26 if on_gpu(radii) else 2**20) // (k * max(k, stacked.points.shape[2])))
     for cloud, x in enumerate(stacked.points):
@@ -56,27 +51,24 @@ def neighbourhoods(stacked: Stack, distances: Distances) -> Iterator[Neighbourho
             table = (norms[:, :, None] + norms[:, None, :] - 2 * gram).astype(xp.float32)
             slots = xp.arange(len(table) * k).reshape(-1, k)
             block = distances.radii[cloud, start : start + step]
-            yield Neighbourhoods(table.ravel(), slots * k, slots % k, block, stacked.is_single)
+            yield Neighbourhoods(table.reshape(-1, k), slots, slots % k, block, stacked.is_single)
 
 
 @inline
-def load(
-    table: Array, rows: Array, columns: Array, radii: Array, kept: int, point: Real, v: Reals
-) -> Real:
+def load(table: Array, rows: Array, columns: Array, radii: Array, point: Real, v: Reals) -> Real:
     """Fill `v`, of shape (k + 2, k), with a point's squared distances over the k-th, and return it.
 
     The lower triangle gets the distances between neighbours, and row k those from the point.
     """
-    k = v.shape[1]
-    first = point * kept
-    radius = gather(radii, first + (k - 1))
+    k = len(v) - 2
+    radius = gather(radii, point, k - 1)
     inverse = 1.0 / radius
     for i in range(k):
-        v[k, i] = gather(radii, first + i) * inverse
-        v[k + 1, i] = gather(columns, first + i)
-        row = gather(rows, first + i)
+        v[k, i] = gather(radii, point, i) * inverse
+        v[k + 1, i] = gather(columns, point, i)
+        row = gather(rows, point, i)
         for j in range(i):
-            v[i, j] = gather(table, row + v[k + 1, j]) * inverse
+            v[i, j] = gather(table, row, v[k + 1, j]) * inverse
         v[i, i] = real(0.0)
     v[k, k - 1] = real(1.0)
     return radius

@@ -86,8 +86,8 @@ def by_precision(of_float64: Any, of_float32: Any) -> Any:
     return of_float64
 
 
-def gather(array: Array, index: float) -> float:
-    return cupy.float64(array[cupy.int64(index)])
+def gather(table: Array, row: float, column: float) -> float:
+    return cupy.float64(table[cupy.int64(row), cupy.int64(column)])
 
 
 def scatter(array: Array, index: float, value: float) -> None:

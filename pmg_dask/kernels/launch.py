@@ -34,7 +34,8 @@ class Kernel:
 
     def __call__(self, items: int, *args: Any) -> bool:
         """Run the kernel, and say whether it took the items one after another, in order."""
-        run = _backend(any(map(on_gpu, args))).run
+        first_array = next(each for each in args if hasattr(each, "strides"))
+        run = _backend(on_gpu(first_array)).run
 
         def arguments(allocate: Callable[[tuple[int, ...]], Any]) -> list[Any]:
             return [allocate(a.shape) if isinstance(a, Scratch) else a for a in args]

@@ -82,8 +82,8 @@ def by_precision(of_float64: Any, of_float32: Any) -> Any:
 
 
 @primitive
-def gather(array: Array, index: Real) -> Real:
-    """`array[index]`, for a contiguous 1-D array."""
+def gather(table: Array, row: Real, column: Real) -> Real:
+    """`table[row, column]`, for a contiguous table of fewer than 2³¹ numbers."""
 
 
 @primitive

@@ -89,12 +89,12 @@ for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.i
     _binary(getattr(operator, _name), True, lambda b, x, y, code=_code: b.fcmp_ordered(code, x, y))
 
 
-def _pointers(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return [
-        builder.gep(data, [builder.fptosi(index, cgutils.intp_t)])
-        for index in _unpack(builder, args[1])
-    ]
+def _whole(builder: Any, reals: Any) -> Any:
+    return builder.fptosi(reals, ir.VectorType(cgutils.int32_t, reals.type.count))
+
+
+def _pointers(builder: Any, array: Any, indices: Any) -> list[Any]:
+    return [builder.gep(array.data, [index]) for index in _unpack(builder, indices)]
 
 
 def primitives(size: int) -> dict[str, Any]:
@@ -139,17 +139,23 @@ def primitives(size: int) -> dict[str, Any]:
 
         return kind(types.intp, types.intp), emit
 
-    def gather(typing: Any, array: Any, index: Any) -> Any:
+    def gather(typing: Any, array: Any, row: Any, column: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = map(builder.load, _pointers(context, builder, signature, args))
+            table = context.make_array(array)(context, builder, args[0])
+            width = builder.trunc(builder.extract_value(table.shape, 1), cgutils.int32_t)
+            places = _spread(context, builder, kind, signature.args[1:], args[1:])
+            rows, columns = (_whole(builder, each) for each in places)
+            indices = builder.add(builder.mul(rows, _pack(builder, [width] * kind.lanes)), columns)
+            values = map(builder.load, _pointers(builder, table, indices))
             numbers = [context.cast(builder, each, array.dtype, kind.number) for each in values]
             return _pack(builder, numbers)
 
-        return kind(array, kind), emit
+        return kind(array, kind, column), emit
 
     def scatter(typing: Any, array: Any, index: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            pointers = _pointers(context, builder, signature, args)
+            target = context.make_array(array)(context, builder, args[0])
+            pointers = _pointers(builder, target, _whole(builder, args[1]))
             for number, pointer in zip(_unpack(builder, args[2]), pointers, strict=True):
                 builder.store(context.cast(builder, number, kind.number, array.dtype), pointer)
 

@@ -12,22 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmg_dask._base.arrays import Array, namespace, to_host
-from pmg_dask.kernels import inline, kernel
+from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import (
-    bits_below,
     first_item,
     item_step,
     lowest_bit,
     set_bits,
     whole,
 )
-from pmg_dask.topology.core import core_neighbour, joins_core
+from pmg_dask.topology.core import core_neighbour
+from pmg_dask.topology.levels import LEVELS, cut_into_levels, place_of
 from pmg_dask.topology.lunes import before, bit, first_in_lune, keep, keep_if_needed, rank
-
-LEVELS = 22
-"""More levels mean smaller fringes, and n² bits each. Small clouds do better with fewer."""
-
-_SAMPLE = np.random.default_rng(0).integers(2**31, size=(2, 2**14))
 
 
 @dataclass(frozen=True)
@@ -54,26 +49,18 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     xp = namespace(matrix)
     clouds, side, _ = matrix.shape
     words = side // 64
-    depth = min(LEVELS, 8 + words)
     lengths = matrix.view(xp.int32)
-    limits = _level_limits(matrix, sizes, depth)
-    levels = xp.empty((clouds, depth + 1, side, words), xp.int64)
-    _fill_levels(clouds * side, lengths, limits, levels)
+    limits, bitsets, fringes, bounds = cut_into_levels(matrix, sizes)
 
     kept = xp.zeros((clouds, side, words), xp.uint64)  # CUDA has no atomics for int64
-    fringes = xp.zeros((clouds, depth, words), xp.uint64)
+    items = clouds * bounds.shape[1] * side
+    _keep_from_fringe(items, lengths, bitsets, bounds, fringes, kept)
+    _keep_from_core(items, lengths, bitsets, bounds, fringes, kept, xp.zeros_like(kept))
+    done = xp.zeros(kept.shape, xp.int64)
     grew = xp.ones(1, xp.int32)
     while grew[0]:
         grew[0] = 0
-        if _find_fringe(clouds * depth * side, levels, fringes, grew):
-            break  # each vertex saw the verdict on all earlier ones
-    _keep_from_fringe(clouds * depth * side, lengths, levels, fringes, kept)
-    _keep_from_core(clouds * depth * side, lengths, levels, fringes, kept, xp.zeros_like(kept))
-    done = xp.zeros(kept.shape, xp.int64)
-    grew[0] = 1
-    while grew[0]:
-        grew[0] = 0
-        _keep_sides(clouds * side, lengths, limits, levels, kept, done, grew)
+        _keep_sides(clouds * side, lengths, limits, bitsets, bounds, kept, done, grew)
 
     counts = xp.empty(clouds * side, xp.int64)
     nothing = xp.empty((3, 0), xp.int32)
@@ -110,77 +97,25 @@ def thinned(graph: Graph) -> Graph:
     return Graph(n, sparse.low[real], sparse.high[real], sparse.squared[real])
 
 
-def _level_limits(matrix: Array, sizes: np.ndarray, depth: int) -> Array:
-    """The ranks at which the levels begin: quantiles of the edges, closer among the short.
-
-    The last ends just past the farthest reach of a central vertex, where the complex is a cone.
-    """
-    xp = namespace(matrix)
-    central = matrix[:, : min(16, int(sizes.min()))]
-    reach = xp.where(xp.isfinite(central), central, 0).max(axis=2).min(axis=1)
-    end = (reach.view(xp.int32)[:, None].astype(xp.int64) + 1) << 32
-    cloud = xp.arange(len(matrix))[:, None]
-    i, j = (xp.asarray(_SAMPLE[:, None, : 4 * matrix.shape[1]]) * xp.asarray(sizes)[:, None]) >> 31
-    ranks = matrix.view(xp.int32)[cloud, i, j].astype(xp.int64) << 32 | xp.minimum(i, j) << 16
-    ranks = xp.sort(xp.minimum(ranks, end), axis=1)
-    shares = xp.asarray((np.arange(1, depth) / depth) ** 2)
-    at = ((ranks < end).sum(axis=1)[:, None] * shares).astype(xp.int64)
-    # A level begins within one length only where many edges have it, as that is slower to fill.
-    inner, later = ranks[cloud, at], ranks[cloud, xp.minimum(at + 3, ranks.shape[1] - 1)]
-    inner = xp.where(inner >> 32 == later >> 32, inner, inner >> 32 << 32)
-    return xp.sort(xp.concatenate([xp.zeros_like(end), inner, end], axis=1), axis=1)
-
-
-@kernel
-def _fill_levels(start: int, stop: int, lengths: Array, limits: Array, levels: Array) -> None:
-    side = levels.shape[2]
-    for item in range(first_item(start), stop, item_step()):
-        cloud = item // side
-        v = item - cloud * side
-        line = lengths[cloud, v]
-        for level in range(levels.shape[1]):
-            length = limits[cloud, level] >> 32
-            first = (limits[cloud, level] >> 16) & 0xFFFF  # ties at earlier vertices are below too
-            below = levels[cloud, level, v]
-            for word in range(levels.shape[3]):
-                below[word] = bits_below(line, 64 * word, length + whole(v < first))
-            for word in range((first + 63) >> 6 if v >= first else whole(0)):
-                below[word] |= bits_below(line, 64 * word, length + 1) & before(first, word)
-
-
-@inline
-def _place(item: int, levels: Array) -> tuple[int, int, int]:
-    """The cloud, level and vertex of a work item."""
-    row = item // levels.shape[2]
-    cloud = row // (levels.shape[1] - 1)
-    return cloud, row - cloud * (levels.shape[1] - 1), item - row * levels.shape[2]
-
-
-@kernel
-def _find_fringe(start: int, stop: int, levels: Array, fringes: Array, grew: Array) -> None:
-    for item in range(first_item(start), stop, item_step()):
-        cloud, level, a = _place(item, levels)
-        fringe = fringes[cloud, level]
-        if (whole(fringe[a >> 6]) & bit(a)) != 0:
-            continue
-        if not joins_core(levels[cloud, level], levels[cloud, level + 1], fringe, a):
-            set_bits(fringe, a >> 6, bit(a))
-            grew[0] = 1
-
-
 @kernel
 def _keep_from_fringe(
-    start: int, stop: int, lengths: Array, levels: Array, fringes: Array, kept: Array
+    start: int,
+    stop: int,
+    lengths: Array,
+    bitsets: Array,
+    bounds: Array,
+    fringes: Array,
+    kept: Array,
 ) -> None:
     """Examine every edge with an end in the fringe of its level."""
-    words = levels.shape[3]
+    words = bitsets.shape[3]
     for item in range(first_item(start), stop, item_step()):
-        cloud, level, a = _place(item, levels)
-        fringe = fringes[cloud, level]
+        cloud, lower, upper, a = place_of(item, bitsets, bounds)
+        fringe = fringes[cloud, lower]
         if (whole(fringe[a >> 6]) & bit(a)) == 0:
             continue
-        shorter = levels[cloud, level]
-        within = levels[cloud, level + 1]
+        shorter = bitsets[cloud, lower]
+        within = bitsets[cloud, upper]
         for word in range(words):
             earlier = before(a, word) if word <= a >> 6 else whole(0)
             rest = within[a, word] & ~shorter[a, word] & (earlier | ~whole(fringe[word]))
@@ -192,20 +127,27 @@ def _keep_from_fringe(
 
 @kernel
 def _keep_from_core(
-    start: int, stop: int, lengths: Array, levels: Array, fringes: Array, kept: Array, seen: Array
+    start: int,
+    stop: int,
+    lengths: Array,
+    bitsets: Array,
+    bounds: Array,
+    fringes: Array,
+    kept: Array,
+    seen: Array,
 ) -> None:
     """Examine an edge within the core only if its lune has a fringe vertex cut off from the core.
 
     Its lune is never empty, and the pieces that reach into the core bound no live loop.
     """
-    words = levels.shape[3]
+    words = bitsets.shape[3]
     for item in range(first_item(start), stop, item_step()):
-        cloud, level, a = _place(item, levels)
-        fringe = fringes[cloud, level]
+        cloud, lower, upper, a = place_of(item, bitsets, bounds)
+        fringe = fringes[cloud, lower]
         if (whole(fringe[a >> 6]) & bit(a)) != 0:
             continue
-        shorter = levels[cloud, level]
-        within = levels[cloud, level + 1]
+        shorter = bitsets[cloud, lower]
+        within = bitsets[cloud, upper]
         low = whole(0)
         high = a >> 6
         while low <= high and within[a, low] == shorter[a, low]:
@@ -244,13 +186,14 @@ def _keep_sides(
     stop: int,
     lengths: Array,
     limits: Array,
-    levels: Array,
+    bitsets: Array,
+    bounds: Array,
     kept: Array,
     done: Array,
     grew: Array,
 ) -> None:
     """Give each kept edge a triangle with a vertex of its lune, adding as few sides as possible."""
-    side = levels.shape[2]
+    side = bitsets.shape[2]
     for item in range(first_item(start), stop, item_step()):
         cloud = item // side
         a = side - 1 - item % side  # sides mostly lead inwards, to vertices still to come
@@ -262,10 +205,10 @@ def _keep_sides(
                 b = 64 * word + lowest_bit(rest)
                 done[cloud, a, word] |= bit(b)
                 if first_in_lune(matrix, a, b, edges[a], edges[b]) < 0:
-                    level = whole(1)
-                    while limits[cloud, level] <= rank(matrix, a, b):
+                    level = whole(0)
+                    while limits[cloud, bounds[cloud, level, 1]] <= rank(matrix, a, b):
                         level += 1
-                    within = levels[cloud, level]
+                    within = bitsets[cloud, bounds[cloud, level, 1]]
                     v = first_in_lune(matrix, a, b, edges[a], within[b])
                     if v < 0:
                         v = first_in_lune(matrix, a, b, within[a], edges[b])
