@@ -21,6 +21,7 @@ PARTS = {
     "forecast": ("diagnosis", False),
     "remedy": ("diagnosis", False),
     "suspects": ("diagnosis", False),
+    "diagnosing": ("diagnosis", True),
     "coverage": ("coverage", False),
     "neighbours": ("whole_runs", True),
     "growth": ("whole_runs", False),

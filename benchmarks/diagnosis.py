@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 import pmg_dask as pmg
-from benchmarks.common import show
+from benchmarks.common import show, timed
 from benchmarks.studies import Split, everything, pairs, turns
 from pmg_dask.analysis.diagnosis import diagnoses
 from pmg_dask.analysis.tables import rows_table
@@ -111,6 +111,32 @@ def suspects(quick):
         for what, ours, theirs in [*wrong_labels(train, rng), *copies(train, test, rng)]:
             rows.append({"study": name, "planted": what, "pmg": ours, "cleanlab": theirs})
     show("Precision and recall of the rows that are named", rows)
+
+
+def diagnosing(quick):
+    """From arrays to ranked classes and named rows. The parts above compare the answers."""
+    from cleanlab import Datalab
+    from cleanlab.dataset import rank_classes_by_label_quality
+
+    def ours(train):
+        results = analysed(train, "train")
+        return pmg.diagnose(results), rows_table(results)
+
+    def theirs(train):
+        chances = softmax(train.logits.astype("f4"), axis=1)
+        lab = Datalab({"y": train.labels}, label_name="y", verbosity=0)
+        kinds = {kind: {} for kind in ("label", "near_duplicate", "outlier")}
+        lab.find_issues(features=train.x.astype("f4"), pred_probs=chances, issue_types=kinds)
+        return rank_classes_by_label_quality(train.labels, chances), lab.get_issues()
+
+    rows = []
+    for name, (whole, _) in pairs().items():
+        for step in (10,) if quick else (10, 1):
+            train = whole.take(slice(None, None, step))
+            seconds, peer = timed(ours, train)[0], timed(theirs, train)[0]
+            row = {"study": name, "rows": len(train.x), "s": seconds, "cleanlab": peer}
+            rows.append(row | {"ratio": peer / seconds})
+    show("Ranking the classes and naming rows to look at, on one core", rows)
 
 
 def named(results, *kinds):

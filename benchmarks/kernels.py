@@ -51,7 +51,8 @@ def compare(name, clouds):
 
 
 def speed(quick):
-    pmg.measure(classes(100, 16, 1)[1][0])  # compilation is timed with the interfaces
+    for x in classes(100, 512, 1)[1][0], *shapes(500).values():
+        pmg.measure(x)  # compilation is timed with the interfaces
     sizes = [(100, 512, 5), (500, 512, 5)]
     if not quick:
         sizes += [(50, 16, 5), (500, 2048, 3), (1000, 512, 3), (5000, 512, 1), (2000, 16, 1)]
@@ -87,6 +88,9 @@ def others(quick):
     import skdim
     from scipy.cluster.hierarchy import linkage
     from scipy.spatial.distance import squareform
+    from sklearn.decomposition import PCA
+
+    from tests import oracles
 
     def single_linkage(x):
         deaths = linkage(squareform(peers.distances(x), checks=False), "single")[:, 2]
@@ -99,13 +103,30 @@ def others(quick):
     def cavities(x):
         return redzed_tda.rips(peers.distances(x), maxdim=2)[2]
 
+    def top_share(x):
+        return PCA(svd_solver="covariance_eigh").fit(x.astype("f8")).explained_variance_ratio_[0]
+
+    def volume(x):
+        (n, p), z = x.shape, x.astype("f8")
+        z -= z.mean(axis=0)
+        return np.linalg.slogdet(np.eye(p) + p / n * (z.T @ z))[1] / np.log(4)
+
+    def determinant(x):
+        return oracles.paper_determinant(x.astype("f8"))
+
+    def measuring(name):
+        return lambda x: pmg.measure(x, name)[name]
+
     def close(ours, theirs):
         return abs(ours / theirs - 1) < 1e-2
 
     jobs = {
         "H0, SciPy": (lambda x: pmg.diagram(x, 0)[1:], single_linkage, peers.same_bars, 500, 5000),
         "H2, RedZeD": (lambda x: pmg.diagram(x, 2), cavities, peers.same_bars, 100, 300),
-        "twonn, skdim": (lambda x: pmg.measure(x, "twonn")["twonn"], twonn, close, 500, 5000),
+        "twonn, skdim": (measuring("twonn"), twonn, close, 500, 5000),
+        "spectrum, scikit-learn": (measuring("top_variance_share"), top_share, close, 500, 5000),
+        "volume, NumPy": (measuring("volume"), volume, close, 500, 5000),
+        "paper_determinant, NumPy": (measuring("paper_determinant"), determinant, close, 500),
     }
     rows = []
     for name, (ours, theirs, same, *sizes) in jobs.items():

@@ -1,28 +1,31 @@
-"""A cloud's shape as a whole: its covariance spectrum, principal axes and convexity."""
+"""A cloud's shape as a whole: its volume, principal axes and convexity."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from pmg_dask.geometry.spectrum import smaller_product, variances
+
 _PROJECTIONS = 10
 _CHORDS = 1000
-
-
-def spectrum(x: np.ndarray) -> np.ndarray:
-    """The eigenvalues of ZᵀZ for the centred cloud Z, largest first, from the smaller product."""
-    z = x - x.mean(axis=0, dtype=np.float64)
-    return np.linalg.eigvalsh(z @ z.T if len(z) < z.shape[1] else z.T @ z)[::-1].clip(0)
 
 
 def volume(x: np.ndarray) -> float:
     """½ log₂ det(I + (p/n) ZᵀZ): the bits that coding the cloud takes, at unit distortion."""
     n, p = x.shape
-    return float(np.log1p(p / n * spectrum(x)).sum() / (2 * np.log(2)))
+    product = smaller_product(x)
+    product *= p / n
+    if product.trace() < 1:  # adding I would round much of so small a cloud away
+        nats = np.log1p(np.linalg.eigvalsh(product).clip(0)).sum()
+    else:
+        product[np.diag_indices_from(product)] += 1
+        nats = np.linalg.slogdet(product)[1]
+    return float(nats / (2 * np.log(2)))
 
 
 def gaussian_like(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As many points from a Gaussian with the same covariance, in its principal axes."""
-    spreads = np.sqrt(spectrum(x) / max(1, len(x) - 1))
+    spreads = np.sqrt(variances(x))
     return rng.normal(size=(len(x), len(spreads))) * spreads
 
 

@@ -9,11 +9,21 @@ import numpy as np
 _EXPLAINED = 0.9
 
 
+def smaller_product(x: np.ndarray) -> np.ndarray:
+    """ZᵀZ or ZZᵀ for the centred cloud Z. Their eigenvalues are the same, apart from zeros."""
+    z = x.astype(np.float64)
+    z -= z.mean(axis=0)
+    return z @ z.T if len(z) < z.shape[1] else z.T @ z
+
+
+def variances(x: np.ndarray) -> np.ndarray:
+    """Along the principal axes, largest first: as many as the points or the features."""
+    return np.linalg.eigvalsh(smaller_product(x))[::-1].clip(0) / max(1, len(x) - 1)
+
+
 def eigenvalues(x: np.ndarray) -> np.ndarray:
     """The covariance's, largest first, without those that are zero but for rounding."""
-    centred = x - x.mean(axis=0, dtype=np.float64)
-    gram = centred.T @ centred if len(x) > x.shape[1] else centred @ centred.T
-    values = np.linalg.eigvalsh(gram)[::-1] / (len(x) - 1)
+    values = variances(x)
     return values[values > 1e-12 * values[0]]
 
 

@@ -41,6 +41,15 @@ def test_spectral_measures_match_their_definitions(xp, seed, n, p):
     assert pmg.measure(xp.asarray(x), expected) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1e-3, 1, 1e4])
+@pytest.mark.parametrize("shape", [(30, 80), (80, 30)])
+def test_the_volume_of_small_and_large_clouds(shape, scale):
+    x = scale * gaussian(*shape)
+    sizes = np.linalg.svd(x - x.mean(axis=0), compute_uv=False)
+    bits = np.log1p(shape[1] / shape[0] * sizes**2).sum() / (2 * math.log(2))
+    assert pmg.measure(x, "volume")["volume"] / bits == pytest.approx(1)
+
+
 def test_the_participation_ratio_over_several_tiles(xp, monkeypatch):
     x = xp.asarray(gaussian(300, 20))
     expected = pmg.measure(x, "participation_ratio")
