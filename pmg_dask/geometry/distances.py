@@ -140,7 +140,7 @@ def try_distances(stacked: Stack, k: int, keep_matrix: bool) -> Distances | None
     if k:
         numbers, cloud = xp.empty_like(stacked.rows), xp.arange(clouds)[:, None]
         numbers[cloud, stacked.rows] = xp.arange(n)
-        neighbours = numbers[cloud[:, :, None], nearest & 0xFFFFFFFF]
+        neighbours = numbers.take((nearest & 0xFFFFFFFF) + n * cloud[:, :, None])
     return Distances(
         matrix=out if dense else None,
         neighbours=neighbours,

@@ -29,7 +29,7 @@ class Kernel:
     lanes: int  # the bytes of a `Real` on a CPU, or 0 for a kernel without lanes
 
     def in_single(self) -> Kernel:
-        """The lane kernel with twice the lanes on a CPU. Its indices must stay below 2²⁴."""
+        """The lane kernel with twice the lanes on a CPU. Rows and columns must number below 2²⁴."""
         return Kernel(self.function, lanes=4)
 
     def __call__(self, items: int, *args: Any) -> bool:

@@ -13,7 +13,8 @@ from pyRipser import doRipsFiltrationDMSparse
 from pmg_dask.topology import annotation
 from pmg_dask.topology.graph import Graph
 
-_SMALL = 256  # edges, with which any engine is quick
+_SMALL = 512  # edges, with which any engine is quick
+_LOOKED_AT = 256  # edges, which show whether a graph is crowded
 DENSE_POINTS = 4000  # whose full matrix RedZeD may be given
 _HAS_REDZED = bool(importlib.util.find_spec("redzed_tda"))  # it has no wheels for ARM Linux
 
@@ -49,10 +50,10 @@ def _is_crowded(graph: Graph) -> bool:
     """
     if len(graph.low) <= _SMALL:
         return False
-    if 2 * len(np.unique(graph.squared[-_SMALL:])) < _SMALL:
+    if 2 * len(set(graph.squared[-_LOOKED_AT:].tolist())) < _LOOKED_AT:
         return True
     degrees = np.bincount(np.concatenate([graph.low, graph.high]))
-    crowding = np.minimum(degrees[graph.low], degrees[graph.high]).mean()
+    crowding = np.minimum(degrees.take(graph.low), degrees.take(graph.high)).mean()
     return bool(crowding > 2.3 * graph.size ** (1 / 3))
 
 

@@ -14,7 +14,7 @@ import pmg_dask as pmg
 from benchmarks import hard_clouds
 from benchmarks.common import synthetic
 from pmg_dask.measures import engine
-from pmg_dask.measures.builtin import DIAGRAM
+from pmg_dask.measures.builtin import DIAGRAM, bars_of
 from pmg_dask.measures.settings import Settings
 from pmg_dask.topology import homology
 from pmg_dask.topology.graph import Graph, thinned
@@ -73,9 +73,21 @@ def test_equals_dense_ripser(xp, shape, seed, n):
     assert_same_diagram(pmg.diagram(xp.asarray(x)), dense_diagram(x))
 
 
-@pytest.mark.parametrize("shape", [lattice, torus, wide])
+@settings(max_examples=40)
+@given(seed=st.integers(0, 2**32 - 1), n=st.integers(8, 200))
+def test_each_cloud_of_a_stack_halves_its_own_levels(xp, seed, n):
+    rng = np.random.default_rng(seed)
+    clouds = [np.unique(shape(rng, n - i % 3)[:, :16], axis=0) for i, shape in enumerate(SHAPES)]
+    clouds = [np.pad(x, [(0, 0), (0, 16 - x.shape[1])]) for x in clouds if len(x) >= 4]
+    with mock.patch("pmg_dask.topology.levels._HALVED_FROM", 0):
+        found = engine.geometry(clouds, [DIAGRAM], Settings(), xp)
+    for x, each in zip(clouds, found, strict=True):
+        assert_same_diagram(bars_of(engine.finish(DIAGRAM, each["diagram"])), dense_diagram(x))
+
+
+@pytest.mark.parametrize("shape", [lattice, torus, outliers, wide])
 def test_large_clouds_equal_redzed(xp, shape):
-    x = shape(np.random.default_rng(1), 1100)
+    x = shape(np.random.default_rng(1), 1400)
     assert_same_diagram(pmg.diagram(xp.asarray(x)), redzed_tda.rips(pdist(x), maxdim=1)[1])
 
 
