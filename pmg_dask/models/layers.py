@@ -61,13 +61,12 @@ class Layers:
         return found
 
     def blocks(self, scores: Seen | None) -> list[str]:
-        """The network's main parts, with the stacks of repeated blocks opened."""
-        heads = set(scores.origin.products) if scores and scores.origin else set()
+        """The network's main parts, with the head's part and the stacks of blocks opened."""
         found = []
-        for name in self._parts(self._network, ""):
-            origin, kind = self.result(name)[1].origin, type(self.modules[name]).__name__
+        for name in self._parts(self._network, "", scores):
+            kind = type(self.modules[name]).__name__
             is_idle = kind in ("Identity", "Flatten") or "Drop" in kind
-            if not is_idle and not (origin and heads & set(origin.products)):
+            if not is_idle and not self._gives(name, scores):
                 found.append(name)
         return found
 
@@ -98,15 +97,26 @@ class Layers:
             raise InputError(f"the layer {name!r} gives no tensor of real numbers")
         return name
 
-    def _parts(self, module: nn.Module, prefix: str) -> Iterator[str]:
+    def _gives(self, name: str, scores: Seen | None) -> bool:
+        """Whether a layer's result comes from the head, or is the logits that it recalibrates."""
+        seen = self.result(name)[1]
+        if not (scores and scores.origin and seen.origin):
+            return False
+        heads = scores.origin.products
+        sources = [head.source for head in heads if seen.shape == scores.shape]
+        return any(product in (*heads, *sources) for product in seen.origin.products)
+
+    def _parts(self, module: nn.Module, prefix: str, scores: Seen | None) -> Iterator[str]:
         kinds = Counter(_kind(*child) for child in module.named_children())
-        for name, child in module.named_children():
+        for own, child in module.named_children():
+            name = prefix + own
             is_stack = type(child) is nn.Sequential or any(map(_repeats, child.modules()))
+            is_only_stack = is_stack and kinds[_kind(own, child)] == 1
             parts = []
-            if prefix + name not in self._usable or (is_stack and kinds[_kind(name, child)] == 1):
-                parts = list(self._parts(child, f"{prefix}{name}."))
-            if parts or prefix + name in self._usable:
-                yield from parts or [prefix + name]
+            if name not in self._usable or is_only_stack or self._gives(name, scores):
+                parts = list(self._parts(child, f"{name}.", scores))
+            if parts or name in self._usable:
+                yield from parts or [name]
 
 
 def _kind(name: str, module: nn.Module) -> tuple[str, type]:

@@ -7,7 +7,7 @@ move along with them, they follow from the embedding alone.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +23,7 @@ from pmg_dask.models.conditions import same_random_numbers
 from pmg_dask.models.libraries import LOGITS, TOKENS
 from pmg_dask.models.pooling import Pool, Wishes
 from pmg_dask.models.sites import Input, Output, PreLogits, Site, collected
-from pmg_dask.models.tracing import Trace
+from pmg_dask.models.tracing import Product, Trace
 
 _REPRODUCES = "the head reproduces the logits from it"
 _FROM_PARTS = "the heads reproduce the logits from its parts"
@@ -89,7 +89,9 @@ class Search:
         self._results = trace.results[""]
         self._key = self._output_key()
         self._output = self._results[self._key]
-        self._products = self._output.origin.products if self._output.origin else ()
+        self._products = _from_shared_input(
+            self._output.origin.products if self._output.origin else ()
+        )
         self._sites = [site for site in map(trace.site_of, self._products) if site]
 
     def find(self) -> Finding:
@@ -196,8 +198,12 @@ class Search:
         assert self._output.origin is not None
         if self._output.origin.activated and not is_expected:
             return self._headless(guessed=True)
-        if len(self._sites) == len(self._products) and (is_expected or len(self._sites) == 1):
+        has_one_input = len({product.reads for product in self._products}) == 1
+        if len(self._sites) == len(self._products) and (is_expected or has_one_input):
             found, output = self._pass(self._sites)
+            if self._products[0].source and found[self._sites[0]].shape == output.shape:
+                obstacle = "its last layer may only recalibrate the logits of the one before"
+                return Finding(self._key, True, None, obstacle)
             for reading, values in self._candidates(found, output):
                 if self._reproduces(values, output):
                     return Finding(self._key, True, reading)
@@ -261,6 +267,12 @@ class Search:
         # An untrained network gives every sample almost the same logits.
         allowed = self._rounding * largest(output) + 1e-3 * largest(output - expected)
         return largest(moved - expected) <= allowed
+
+
+def _from_shared_input(products: Sequence[Product]) -> list[Product]:
+    """An adapter beside the head, such as LoRA, reads the head's input in its first step."""
+    inputs = {product.reads for product in products}
+    return [p.source if p.source and p.source.reads in inputs else p for p in products]
 
 
 def _is_within(site: Site, name: str) -> bool:

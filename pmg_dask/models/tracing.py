@@ -35,6 +35,8 @@ class Product:
     site: Operand | None  # its input, if that has a row for each sample
     flat: bool  # whether it gave one vector for each sample
     channels_last: bool
+    reads: int = 0  # the order of the first product that had the same input
+    source: Product | None = None  # the flat one that made its input, with no activation between
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Origin:
     @property
     def order(self) -> int:
         return self.products[-1].order if self.products else -1
+
+    @property
+    def plain(self) -> Product | None:
+        """The product, if there is one alone, which is flat and has had no activation."""
+        is_plain = len(self.products) == 1 and self.products[0].flat and not self.activated
+        return self.products[0] if is_plain else None
 
 
 @dataclass(frozen=True)
@@ -154,16 +162,17 @@ class _Tracer(TorchFunctionMode):
     def _after_product(self, name: str, operands: list[Tensor], result: Tensor) -> Origin:
         self._count += 1
         self.found.dtypes.add(result.dtype)
-        site, convolves = None, name.startswith("conv")
+        convolves = name.startswith("conv")
+        product = Product(self._count, None, is_flat(result), not convolves)
         for position, x in enumerate(operands):
             has_samples = x.ndim > 1 and len(x) == self._inputs.size and x not in self._weights
             if has_samples and self._running:
                 owner = self._running[-1]
                 earlier = self.found.calls[owner, name]
                 site = Operand(self._modules[owner], owner, earlier, 0, name, position)
-                self._read[x] = None
+                reads, source = self._read.setdefault(x, self._count), self._origins.get(x)
+                product = replace(product, site=site, reads=reads, source=source and source.plain)
                 break
-        product = Product(self._count, site, is_flat(result), not convolves)
         return Origin((product,), channels=1 if convolves else result.ndim - 1)
 
     def _after_other(self, name: str, operands: list[Tensor], result: Tensor) -> Origin:

@@ -41,6 +41,8 @@ ENDINGS = {
     "matmul": lambda self, h: h @ self.rows.T + 1,
     "einsum": lambda self, h: torch.einsum("cd,nd->nc", self.rows, h),
     "prototypes": lambda self, h: -(h[:, None] - self.rows[None]).square().sum(2),
+    "adapter": lambda self, h: self.fc(h) + self.other(h) @ self.rows[:, :16].T,
+    "adapter first": lambda self, h: self.other(h) @ self.rows[:, :16].T + self.fc(h),
     "temperature": lambda self, h: (self.fc(h) / 2).softmax(1),
     "features first": lambda self, h: (h, self.fc(h)),
     "second head": lambda self, h: (self.fc(h), self.other(h)),
@@ -109,6 +111,15 @@ def test_logits_that_the_heads_input_does_not_reproduce_are_refused(tmp_path):
     found = extracted(network := Shortcut(), X, tmp_path, LABELS, layers="body")
     assert_features(found, network)
     assert found.predictions == "head"
+
+
+@pytest.mark.parametrize("between", [nn.Identity(), nn.LogSoftmax(1)])
+def test_recalibrated_logits_are_not_taken_for_features(between, tmp_path):
+    network = Network()
+    calibrated = nn.Sequential(network, between, nn.Linear(3, 3))
+    with pytest.raises(pmg.InputError, match=r"recalibrate the logits.*0\.body\.1"):
+        extracted(calibrated, X, tmp_path, LABELS)
+    assert_features(extracted(calibrated, X, tmp_path, LABELS, layers="0.body"), network)
 
 
 def test_a_network_that_is_random_in_eval_mode_is_refused(tmp_path):
