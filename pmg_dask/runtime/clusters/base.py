@@ -86,14 +86,19 @@ def scheduler(dashboard: str | None, **options: Any) -> Iterator[Client]:
     # The driver decides what to do about a task whose worker died, so it should hear at once.
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-        cluster = LocalCluster(
+        cluster: Any = LocalCluster(
             n_workers=0,
             dashboard_address=dashboard or f"{LOOPBACK}:8787",
             silence_logs=logging.CRITICAL,
             **options,
         )
     with cluster, Client(cluster, set_as_default=False) as client:
-        yield client
+        try:
+            yield client
+        finally:
+            # Dask's close cancels each attempt to reach a worker. If one is being cancelled
+            # already, that raises, and the scheduler keeps its port until the process ends.
+            cluster.loop.add_callback(cluster.scheduler.rpc._connecting.clear)
 
 
 @contextmanager
