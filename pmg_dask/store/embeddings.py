@@ -70,7 +70,7 @@ class Store:
         makes them the run, so an interruption leaves the store as it was. Imports of one run take
         turns.
         """
-        if self.folder.is_blank() or self._marker_is_cut_short():
+        if self.folder.is_blank() or self._marker_is_lost():
             self.folder.write("zarr.json", layout.MARKER)
         self._check_format()
         if self.folder.read("runs/zarr.json") != layout.group_file({}):
@@ -193,16 +193,19 @@ class Store:
         return self._marker().get("kind") == "embeddings"
 
     def _marker(self) -> dict[str, Any]:
-        data = layout.MARKER if self._marker_is_cut_short() else self.folder.read("zarr.json")
+        data = layout.MARKER if self._marker_is_lost() else self.folder.read("zarr.json")
         try:
             return dict(json.loads(data or "")["attributes"]["pmg"])
         except _DAMAGE:
             return {}
 
-    def _marker_is_cut_short(self) -> bool:
-        data = self.folder.read("zarr.json")
-        is_short = data is not None and data != layout.MARKER and layout.MARKER.startswith(data)
-        return is_short and "runs" in self.folder.names()
+    def _marker_is_lost(self) -> bool:
+        """Whether it is missing or unreadable, in a folder that holds our runs."""
+        with suppress(ValueError):
+            json.loads(self.folder.read("zarr.json") or "")
+            return False
+        names = self.folder.names("runs") if "runs" in self.folder.names() else []
+        return any(self._stored(f"runs/{name}") for name in names)
 
     def _check_format(self) -> None:
         if (marker := self._marker()).get("kind") != "embeddings":

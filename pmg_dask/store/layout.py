@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 import zarr
+from zarr.codecs import ZstdCodec
 
 from pmg_dask._base.axes import is_training
 from pmg_dask._base.files import UNCACHED, Folder
@@ -84,7 +85,12 @@ def write_arrays(folder: Folder, path: str, embeddings: Spool, classes: Classes)
     for name in "labels", "predictions", "rows":
         if (values := getattr(classes, name)) is not None:
             _create(
-                folder, f"{path}/{name}", data=values, chunks=(2**20,), dimension_names=["sample"]
+                folder,
+                f"{path}/{name}",
+                data=values,
+                chunks=(2**20,),
+                compressors=ZstdCodec(checksum=True),  # no digest covers the rows
+                dimension_names=["sample"],
             )
 
 

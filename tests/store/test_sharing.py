@@ -37,8 +37,6 @@ def test_importing_again_mends_any_file(tmp_path, kept):
     pmg.add_run(sound := tmp_path / "sound", **run)
     files = [path.relative_to(sound) for path in sound.rglob("*") if path.is_file()]
     for number, file in enumerate(files):
-        if kept is None and str(file) == "zarr.json":
-            continue  # nothing then says that the folder is a store
         store = shutil.copytree(sound, tmp_path / str(number))
         data = (store / file).read_bytes()
         (store / file).unlink()
@@ -66,6 +64,20 @@ def test_lost_predictions_are_noticed(store):
     shutil.rmtree(store / run_path(run.axes) / run.digest / "predictions" / "c")
     with pytest.raises(pmg.StoreError, match="predictions"):
         Store(store).array(run, "predictions")
+
+
+def test_no_altered_byte_gives_other_row_numbers(store):
+    opened = Store(store)
+    run = opened.runs()[0]
+    rows, chunk = opened.array(run, "rows"), store / run_path(run.axes) / run.digest / "rows/c/0"
+    whole, refusals = chunk.read_bytes(), 0
+    for i in range(0, len(whole), 7):
+        chunk.write_bytes(whole[:i] + bytes([whole[i] ^ 4]) + whole[i + 1 :])
+        try:
+            np.testing.assert_array_equal(opened.array(run, "rows"), rows)
+        except pmg.StoreError:
+            refusals += 1
+    assert refusals
 
 
 def test_a_run_that_is_replaced_during_a_sweep(store, tmp_path, client, monkeypatch):
