@@ -9,8 +9,8 @@ A `@kernel` loops over its share of the work items:
 
     double(len(x), x)
 
-The first array among the arguments picks the device. Kernels may call `@inline` functions and
-the names in `primitives`. They keep to the Python that both compilers take: no allocation, no
+The argument after `stop` is an array, and picks the device. Kernels may call `@inline` functions
+and the names in `primitives`. They keep to the Python that both compilers take: no allocation, no
 slices, no chained comparisons, and no bare constant assigned to a variable (`real(0.0)`,
 `wide(0.0)` and `whole(0)` make variables).
 

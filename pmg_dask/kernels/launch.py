@@ -34,8 +34,7 @@ class Kernel:
 
     def __call__(self, items: int, *args: Any) -> bool:
         """Run the kernel, and say whether it took the items one after another, in order."""
-        first_array = next(each for each in args if hasattr(each, "strides"))
-        run = _backend(on_gpu(first_array)).run
+        run = _backend(on_gpu(args[0])).run
 
         def arguments(allocate: Callable[[tuple[int, ...]], Any]) -> list[Any]:
             return [allocate(a.shape) if isinstance(a, Scratch) else a for a in args]
