@@ -25,8 +25,11 @@ TILE_ROWS = 4096
 TILE_VALUES = 2**28
 """The most values, in whole classes, that a tile compares them with: about 20 s on one core."""
 
+WHOLE_VALUES, _WHOLE_SECONDS = 2**24, 4.0
+"""A run within these limits is one tile, in which each product serves both of its sides."""
+
 READ_VALUES = 2**22
-"""Those are read about so many at a time, or a class at a time if that is more."""
+"""Rows are read about so many at a time, or a class at a time if that is more."""
 
 LEAST_ASKED = 20
 """The rows of a class that are asked about, however many classes there are."""
@@ -110,16 +113,27 @@ class Job:
             parts.append(starts[c] + rows)
         return np.concatenate(parts)
 
+    @property
+    def whole(self) -> Tile:
+        """All the run's rows against each other."""
+        sizes = self.subject.run.sizes
+        return Tile(0, sum(sizes), range(len(sizes)), False)
+
     def tiles(self, settings: Settings) -> list[Tile]:
         total = int(self.asked_counts(settings).sum())
         count = -(-total // TILE_ROWS)
         cuts = [total * i // count for i in range(count + 1)]
-        return [
-            Tile(first, last, classes, in_training)
-            for in_training in ([False, True] if self.training else [False])
-            for classes in spans(self.searched(in_training).run, TILE_VALUES)
-            for first, last in pairwise(cuts)
-        ]
+
+        def against(in_training: bool) -> list[Tile]:
+            parts = spans(self.searched(in_training).run, TILE_VALUES)
+            return [
+                Tile(*rows, classes, in_training) for classes in parts for rows in pairwise(cuts)
+            ]
+
+        fits = total == self.whole.last and total * self.subject.run.width <= WHOLE_VALUES
+        is_quick = self._cost(self.whole).seconds <= _WHOLE_SECONDS
+        own = [self.whole] if fits and is_quick else against(False)
+        return own + (against(True) if self.training else [])
 
     def works(self, step: WholeRun, settings: Settings) -> list[RunWork]:
         """A task for each tile, or one for the whole job if that is quick or has no search."""
@@ -136,7 +150,8 @@ class Job:
     def _cost(self, tile: Tile) -> Cost:
         run, asked = self.searched(tile.in_training).run, tile.last - tile.first
         rows = sum(run.sizes[tile.classes.start : tile.classes.stop])
-        seconds = 0.02 + rows * (asked * (3e-10 + 1.6e-11 * run.width) + 5e-9 * run.width)
+        products = asked / 2 if tile == self.whole else asked  # for each row
+        seconds = 0.02 + rows * (products * (3e-10 + 1.6e-11 * run.width) + 5e-9 * run.width)
         read = READ_VALUES + max(*run.sizes, *self.subject.run.sizes) * run.width
         return Cost(seconds, 16 * (read + asked * run.width) + 24 * sum(run.sizes))
 

@@ -69,12 +69,14 @@ def search(source: Source, job: Job, tile: Tile, settings: Settings, gpu: bool) 
         parts.append(xp.asarray(rows[namespace(rows).asarray(here)]))
     scaled = unit_rows if settings.normalize else lambda rows: rows
     numbers = _given_rows(source, searched.run)
-    own = np.full(len(asked), -1) if tile.in_training else numbers[asked]
-    nearest = Nearest(scaled(xp.concatenate(parts)), own, settings.purity_k + 1)
-
     usable = np.ones(len(numbers), bool)
     for kind in KINDS:
         usable[searched.odd_rows(kind)] = False
+    queries, k = scaled(xp.concatenate(parts)), settings.purity_k + 1
+    if tile == job.whole:
+        return _as_outcome(*_among_usable(queries, numbers, usable, k))
+
+    nearest = Nearest(queries, np.full(len(asked), -1) if tile.in_training else numbers[asked], k)
     # The queries' own classes come first, since near rows make the rest easier to rule out.
     names = {run.labels[c] for c in set(labels.tolist())}
     first = [c for c in tile.classes if searched.run.labels[c] in names]
@@ -83,8 +85,27 @@ def search(source: Source, job: Job, tile: Tile, settings: Settings, gpu: bool) 
         kept = np.flatnonzero(usable[start : start + len(rows)])
         rows = rows if len(kept) == len(rows) else rows[namespace(rows).asarray(kept)]
         nearest.offer(scaled(rows), numbers[start + kept])
-    lists = {"rows": nearest.rows, "squared": nearest.squared}
-    return Outcome(data={name: to_host(x).tobytes() for name, x in lists.items()})
+    return _as_outcome(nearest.rows, nearest.squared)
+
+
+def _among_usable(x: Array, numbers: np.ndarray, usable: np.ndarray, k: int) -> tuple[Array, Array]:
+    """Each row's nearest among the usable ones, and their squared distances."""
+    xp = namespace(x)
+    rows, squared = np.full((len(x), k), NO_ROW), np.full((len(x), k), np.inf)
+    kept = x if usable.all() else x[xp.asarray(usable)]
+    if usable.any():
+        nearest = Nearest(kept, numbers[usable], k)
+        nearest.offer_queries()
+        rows[usable], squared[usable] = to_host(nearest.rows), to_host(nearest.squared)
+    if (odd := ~usable).any():
+        nearest = Nearest(x[xp.asarray(odd)], numbers[odd], k)
+        nearest.offer(kept, numbers[usable])
+        rows[odd], squared[odd] = to_host(nearest.rows), to_host(nearest.squared)
+    return rows, squared
+
+
+def _as_outcome(rows: Array, squared: Array) -> Outcome:
+    return Outcome(data={"rows": to_host(rows).tobytes(), "squared": to_host(squared).tobytes()})
 
 
 def _blocks(source: Source, run: Run, classes: Sequence[int]) -> Iterator[tuple[int, Array]]:

@@ -73,7 +73,8 @@ def test_a_k_that_cannot_be_is_refused(k, words):
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    for name, value in {"TILE_ROWS": 70, "TILE_VALUES": 2500, "READ_VALUES": 1000}.items():
+    limits = {"TILE_ROWS": 70, "TILE_VALUES": 2500, "READ_VALUES": 1000, "WHOLE_VALUES": 0}
+    for name, value in limits.items():
         monkeypatch.setattr(jobs, name, value)
     monkeypatch.setattr(jobs, "_ONE_TASK_SECONDS", 0)
 
@@ -115,6 +116,21 @@ def test_tiles_give_the_purity_of_a_brute_force_search(xp, codes, tmp_path, clie
     assert len(tiles) == 30
     assert_same(swept, whole)
     assert not (tmp_path / "r" / "tiles").exists()
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_one_tile_and_many_agree_on_odd_rows(xp, normalize, searched, monkeypatch):
+    x, labels, _ = classifier(400, classes=6)
+    x[10:20], x[30], x[31] = x[0], 1e4 * x[30], 0
+    labels[10:20] = labels[0]
+    options = {"measures": "purity", "normalize": normalize}
+    whole = pmg.analyze(xp.asarray(x), labels, **options)
+    assert len(searched) == 1
+    assert whole.duplicates.sum() == 10
+    monkeypatch.setattr(jobs, "WHOLE_VALUES", 0)
+    monkeypatch.setattr(jobs, "TILE_ROWS", 700)
+    assert_same(pmg.analyze(xp.asarray(x), labels, **options), whole)
+    assert len(searched) == 1 + 4
 
 
 def test_no_tile_reads_a_whole_run(codes, small_tiles, tmp_path, client, monkeypatch):

@@ -173,7 +173,8 @@ def test_a_worker_that_dies_in_a_search_changes_nothing(tmp_path, out):
     (tmp_path / "once.py").write_text(ONCE)
     environment = {"DASK_DISTRIBUTED__WORKER__PRELOAD": f"['{tmp_path}/once.py']"}
     environment |= os.environ | {"MARK": str(tmp_path / "died")}
-    with driver(tmp_path / "s", out, *LOCAL, "--measures", "purity", env=environment) as sweep:
+    words = "--measures", "purity", "--neighbour-rows", "23000"  # a sample is cut into tiles
+    with driver(tmp_path / "s", out, *LOCAL, *words, env=environment) as sweep:
         assert_succeeds(sweep)
     assert (tmp_path / "died").exists()
-    assert_same(pmg.open_results(out), pmg.analyze(**run, measures="purity"))
+    assert_same(pmg.open_results(out), pmg.analyze(**run, measures="purity", neighbour_rows=23000))
