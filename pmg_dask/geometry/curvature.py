@@ -75,7 +75,7 @@ def _centre(v: Reals) -> Real:
 
     Row k becomes the point's products with its neighbours, up to a constant. Returns the trace.
     """
-    k = len(v) - 2
+    k = v.shape[1]
     means = v[k + 1]
     total = real(0.0)
     for i in range(k):
@@ -167,7 +167,7 @@ def _curvatures(
     axes = private(axes_space)
     theta = private(theta_space)
     most = theta.shape[0]
-    k = len(v) - 2
+    k = v.shape[1]
     height = axes[most + 1]
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, out.shape[1])

@@ -96,7 +96,7 @@ def _dimensions(
     tle: Array,
 ) -> None:
     v = private(scratch)
-    k = len(v) - 2
+    k = v.shape[1]
     for item in range(first_item(start), stop, item_step()):
         point = lane_items(item, len(mle))
         load(table, rows, columns, radii, point, v)

@@ -60,7 +60,7 @@ def load(table: Array, rows: Array, columns: Array, radii: Array, point: Real, v
 
     The lower triangle gets the distances between neighbours, and row k those from the point.
     """
-    k = len(v) - 2
+    k = v.shape[1]
     radius = gather(radii, point, k - 1)
     inverse = 1.0 / radius
     for i in range(k):

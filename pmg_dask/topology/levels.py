@@ -49,8 +49,10 @@ def cut_into_levels(matrix: Array, sizes: np.ndarray) -> Levels:
     xp = namespace(matrix)
     clouds, side, _ = matrix.shape
     words = side // 64
-    depth = min(LEVELS, 8 + words) if side < _HALVED_FROM else LEVELS
-    first = depth if side < _HALVED_FROM else _FIRST_LEVELS
+    if side < _HALVED_FROM:
+        first = depth = min(LEVELS, 8 + words)
+    else:
+        first, depth = _FIRST_LEVELS, LEVELS
     bitsets = xp.empty((clouds, depth + 1, side, words), xp.int64)
     fringes = xp.zeros((clouds, depth + 1, words), xp.uint64)  # CUDA has no atomics for int64
     workloads = xp.zeros((clouds, depth + 1, side), xp.int32)
