@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import pmg_dask as pmg
+from tests import simulator
 from tests.helpers import small_run
 
 settings.register_profile(
@@ -18,6 +19,44 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simulate-gpu", action="store_true", help="run the GPU path on the CPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--simulate-gpu"):
+        simulator.install()
+
+
+@pytest.fixture(autouse=True)
+def _sound_gpus(pytestconfig):
+    """A kernel's fault fails the test that caused it, and no other."""
+    yield
+    if pytestconfig.getoption("--simulate-gpu"):
+        from tests.simulator import hardware
+
+        fault = hardware.state.fault
+        hardware.reset()
+        assert not fault
+
+
+@pytest.fixture
+def simulated(pytestconfig):
+    """The simulator's `hardware`, for a test that needs its counts, its faults or two GPUs."""
+    if not pytestconfig.getoption("--simulate-gpu"):
+        pytest.skip("it needs --simulate-gpu")
+    from tests.simulator import hardware
+
+    return hardware
+
+
+@pytest.fixture
+def dask_cuda(cupy, pytestconfig):
+    if pytestconfig.getoption("--simulate-gpu"):
+        pytest.skip("dask-cuda is not simulated")
+    return pytest.importorskip("dask_cuda", reason="dask-cuda is not installed")
 
 
 @pytest.fixture(scope="session")

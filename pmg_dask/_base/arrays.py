@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import sys
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -45,7 +47,13 @@ def _cupy() -> ModuleType:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:  # the folder must exist, even though it is then not used
         os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=tempfile.gettempdir())
-    return importlib.import_module("cupy")
+    try:
+        return importlib.import_module("cupy")
+    except TypeError as error:  # from Cython, about the signature of a function in cuda-bindings
+        raise ImportError(
+            "CuPy does not fit the installed cuda-bindings, which torch may have brought for "
+            "another CUDA: install pmg-dask's extras in one command, as in '.[cuda12,torch]'"
+        ) from error
 
 
 def rounds_to_tf32(xp: ModuleType) -> bool:
@@ -53,8 +61,16 @@ def rounds_to_tf32(xp: ModuleType) -> bool:
     return xp is not np and os.environ.get("CUPY_TF32", "0") != "0"
 
 
+def device_of(x: Array) -> AbstractContextManager[object]:
+    """Makes an array's GPU the current one. CuPy computes there, wherever its operands are."""
+    return x.device if on_gpu(x) else nullcontext()
+
+
 def to_host(x: Array) -> np.ndarray:
-    return x.get() if on_gpu(x) else np.asarray(x)
+    if not on_gpu(x):
+        return np.asarray(x)
+    with device_of(x):
+        return x.get()
 
 
 def copy_into(target: Array, source: Array) -> None:
@@ -75,17 +91,22 @@ def as_array(x: Any) -> Array:
             return _from_torch(x)
         x = x.cpu()
     x = x if on_gpu(x) else np.asarray(x)
-    return x.astype(np.float32) if x.dtype.type.__name__ == "bfloat16" else x
+    if x.dtype.type.__name__ != "bfloat16":
+        return x
+    with device_of(x):
+        return x.astype(np.float32)
 
 
 def _from_torch(x: Any) -> Array:
-    """DLPack makes CuPy's stream wait for torch's. The CUDA array interface names no stream."""
-    cupy = device_namespace(gpu=True)
-    with cupy.cuda.Device(x.device.index):
-        # Torch cannot wait on a per-thread default stream, which itself waits for the null one.
-        stream = cupy.cuda.get_current_stream()
-        with cupy.cuda.Stream.null if stream.ptr == cupy.cuda.Stream.ptds.ptr else stream:
-            return cupy.from_dlpack(x)
+    """The same memory, once torch has finished writing it.
+
+    CuPy would name its own stream for torch to signal. On a worker that is a per-thread default
+    stream, which torch refuses. So the host waits, and DLPack's -1 says that no stream need do so.
+    """
+    cupy, torch = device_namespace(gpu=True), sys.modules["torch"]
+    with cupy.cuda.Device(x.device.index), torch.cuda.device(x.device.index):
+        torch.cuda.current_stream().synchronize()
+        return cupy.from_dlpack(x.__dlpack__(stream=-1))
 
 
 def for_kernels(x: Array) -> Array:
@@ -137,6 +158,11 @@ def as_embeddings(x: Any, first_row: int = 0) -> Array:
     if x.dtype.kind not in "fiub":
         raise InputError(f"embeddings must be real numbers, not {x.dtype}")
     check_shape(x.shape)
+    with device_of(x):
+        return _finite_floats(x, first_row)
+
+
+def _finite_floats(x: Array, first_row: int) -> Array:
     if x.dtype.kind != "f":
         return x.astype(np.result_type(x.dtype, np.float32))
     step = max(1, 2**22 // x.shape[1])

@@ -10,11 +10,26 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from pmg_dask._base.arrays import device_namespace, on_gpu
+from pmg_dask.errors import ClusterError, explain
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _MOST_SCRATCH = 3 * 2**29
+
+
+class RuinedContext(ClusterError):
+    """A kernel's fault, after which CUDA fails every call of the process until that ends."""
+
+
+def check_context() -> None:
+    """After an error on a GPU, raise `RuinedContext` if the error was one that lasts."""
+    try:
+        device_namespace(gpu=True).cuda.runtime.deviceSynchronize()
+    except RuntimeError as error:
+        raise RuinedContext(
+            f"a fault has left the GPU unusable until Python is started again: {explain(error)}"
+        ) from error
 
 
 def scratch_limit(gpu_memory: int) -> int:

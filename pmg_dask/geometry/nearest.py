@@ -10,28 +10,32 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmg_dask._base.arrays import Array, for_kernels, namespace, on_gpu
-from pmg_dask.geometry.bounds import Bounds, as_queries
+from pmg_dask._base.arrays import Array, for_kernels, namespace, on_gpu, to_host
+from pmg_dask.geometry.bounds import Bounds, Form, as_queries
 from pmg_dask.geometry.sums import squared_distance
-from pmg_dask.kernels import inline, kernel
+from pmg_dask.kernels import inline, team_kernel
 from pmg_dask.kernels.primitives import (
     bits_below,
     bits_below_each,
     first_item,
     item_step,
     lowest_bit,
+    member,
     set_bits,
+    team_wait,
     whole,
+    wide,
 )
 
 NO_ROW = np.iinfo(np.int64).max
 """Fills the end of a list for which too few rows were offered. Its distance is infinite."""
 
-CPU_BLOCK, GPU_BLOCK = (1024, 1024), (32768, 4096)
+CPU_BLOCK, GPU_BLOCK = (1024, 1024), (8192, 16384)
 """The queries and the offered rows of one product."""
 
 _CPU_PAIR, _GPU_PAIR = 8, 200  # measuring a pair takes as long as so many products
 _PROBES = 32
+_MARGIN = 1.000001  # keeps a limit above its distance, once it is rounded to float32
 _SMALLEST = 1e-30  # what underflow could lose
 
 
@@ -56,7 +60,23 @@ class Nearest:
         self._limits[: len(queries)] = xp.inf
         self._bounds = Bounds(self._queries)
         self._multiplications = 0  # so far
-        self._failures = self._pause = 0  # of short bounds in a row, and blocks until the next try
+        self._failures = self._pause = 0  # of cheaper bounds in a row; blocks until the next try
+
+    def limit_to(self, squared: np.ndarray) -> None:
+        """Say that each query is known to have `k` rows within these squared distances.
+
+        Farther ones may then be passed over, and leave its list short.
+        """
+        with np.errstate(over="ignore"):
+            limits = (squared * self._bounds.scale**2 * _MARGIN + _SMALLEST).astype(np.float32)
+        self._limits[: len(limits)] = self._xp.asarray(limits)
+
+    def take(self) -> tuple[np.ndarray, np.ndarray]:
+        """Move the lists to the host, and begin new ones. The limits that they set stay."""
+        lists = to_host(self.rows).copy(), to_host(self.squared).copy()
+        self.rows.fill(NO_ROW)
+        self.squared.fill(np.inf)
+        return lists
 
     def offer(self, rows: Array, numbers: Array) -> None:
         """Consider more rows, from any device."""
@@ -86,14 +106,14 @@ class Nearest:
         if not asked:
             return
         xp, height, scale = self._xp, self._block[0], self._bounds.scale**2
-        width, lifted = self._cheapest(asked, block, sides=2 if own else 1)
-        queries = self._bounds.of_queries(width)
+        form, lifted = self._cheapest(asked, block, sides=2 if own else 1)
+        queries = self._bounds.of_queries(form)
         room = xp.empty((min(height, len(asked)), len(lifted)), xp.float32)
         marks = xp.zeros((len(block) if own else 0, -(-len(room) // 64)), xp.uint64)
         their_limits = self._limits[own.start if own else 0 :].view(xp.int32)
         for top in asked[::height]:
             part = slice(top, min(top + height, asked.stop))
-            bounds = xp.matmul(queries[part], lifted.T, out=room[: part.stop - top])
+            bounds = form.multiply(queries[part], lifted, room[: part.stop - top])
             offered = block, numbers, scale, self._own[part], self._limits[part].view(xp.int32)
             _confirm(
                 len(bounds),
@@ -106,36 +126,40 @@ class Nearest:
             if own:
                 in_return = self._queries[part], self._own[part], scale
                 _confirm_marked(len(block), marks, *in_return, *self._lists(own))
+                marks.fill(0)
 
     def _lists(self, part: slice) -> tuple[Array, ...]:
         """The last arguments of the kernels."""
         return self._queries[part], self._limits[part], self.rows[part], self.squared[part]
 
-    def _cheapest(self, asked: range, block: Array, sides: int) -> tuple[int, Array]:
-        """The width of the bounds for this block, and its rows lifted to that.
+    def _cheapest(self, asked: range, block: Array, sides: int) -> tuple[Form, Array]:
+        """The form of the bounds for this block, and its rows lifted to that.
 
-        Shorter bounds leave more pairs to measure. A few of the queries show how many.
+        Cheaper bounds leave more pairs to measure. A few of the queries show how many.
         """
         bounds, xp, p = self._bounds, self._xp, block.shape[1]
         self._multiplications += len(asked) * len(block) * p
         if self._multiplications > 2 * bounds.multiplications_for_axes():
             bounds.find_axes()
         some = slice(asked.start, asked.stop, -(-len(asked) // _PROBES))
-        short, self._pause = bounds.widths[:-1], self._pause - 1
-        if short and self._pause < 0 and xp.isfinite(self._limits[some]).all():
+        forms, self._pause = bounds.cheaper, self._pause - 1
+        if forms and self._pause < 0 and xp.isfinite(self._limits[some]).all():
             probes, limits = self._queries[some], self._limits[some, None]
+            lifted = bounds.lift(block, forms)
+            products = xp.empty((len(probes), len(lifted[0])), xp.float32)
+            counts = []
+            for form, own, others in zip(forms, bounds.lift(probes, forms), lifted, strict=True):
+                form.multiply(as_queries(own[: len(probes)]), others, products)
+                counts.append(xp.count_nonzero(products[:, : len(block)] < limits))
+            shares_left = to_host(xp.stack(counts)) / (len(probes) * len(block))
             per_pair = sides * (_GPU_PAIR if on_gpu(block) else _CPU_PAIR) * (p + 100)
-            lifted = bounds.lift(block, short)
-            costs = []
-            for width, own, others in zip(short, bounds.lift(probes, short), lifted, strict=True):
-                left = as_queries(own[: len(probes)]) @ others[: len(block)].T < limits
-                costs.append(width + per_pair * int(xp.count_nonzero(left)) / left.size)
-            if min(costs) < p:
+            costs = [form.cost for form in forms] + per_pair * shares_left
+            if costs.min() < bounds.tightest.cost:
                 self._failures = 0
-                return short[best := int(np.argmin(costs))], lifted[best]
+                return forms[best := int(costs.argmin())], lifted[best]
             self._failures += 1
             self._pause = self._failures**2 // 2
-        return p, bounds.lift(block, [p])[0]
+        return bounds.tightest, bounds.lift(block, [bounds.tightest])[0]
 
 
 def among_themselves(x: Array, k: int) -> tuple[Array, Array]:
@@ -146,12 +170,9 @@ def among_themselves(x: Array, k: int) -> tuple[Array, Array]:
 
 
 @inline
-def _consider(query: Array, row: Array, number: int, rows: Array, squared: Array) -> None:
-    """Measure one pair, and keep the query's lists sorted."""
+def _insert(distance: float, number: int, rows: Array, squared: Array) -> None:
+    """Keep a query's lists sorted."""
     last = len(rows) - 1
-    if squared[last] == 0 and number > rows[last]:  # among many copies
-        return
-    distance = squared_distance(query, row)
     at = whole(last + 1)
     while at > 0:
         before = squared[at - 1]
@@ -167,11 +188,28 @@ def _consider(query: Array, row: Array, number: int, rows: Array, squared: Array
 
 
 @inline
-def _limit(squared: Array, scale: float) -> float:
-    return squared[len(squared) - 1] * scale * 1.000001 + _SMALLEST
+def _consider(
+    row: Array,
+    number: int,
+    scale: float,
+    i: int,
+    queries: Array,
+    limits: Array,
+    rows: Array,
+    squared: Array,
+) -> None:
+    """The team measures a row against query i, and its first member enters it."""
+    last = rows.shape[1] - 1
+    if squared[i, last] == 0 and number > rows[i, last]:  # among many copies
+        return
+    distance = squared_distance(queries[i], row)
+    if member() == 0:
+        _insert(distance, number, rows[i], squared[i])
+        limits[i] = min(wide(limits[i]), squared[i, last] * scale * _MARGIN + _SMALLEST)
+    team_wait()
 
 
-@kernel
+@team_kernel
 def _confirm(
     start: int,
     stop: int,
@@ -201,18 +239,17 @@ def _confirm(
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
                 rest ^= whole(1) << (j & 63)
-                if j < width:
+                if j < width and member() == 0:
                     set_bits(marks[j], i >> 6, whole(1) << (i & 63))
             rest = bits_below(line, 64 * word, limit_bits[i])
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
                 rest ^= whole(1) << (j & 63)
                 if j < width and line[j] < limit_bits[i] and numbers[j] != own[i]:
-                    _consider(queries[i], block[j], numbers[j], rows[i], squared[i])
-                    limits[i] = _limit(squared[i], scale)
+                    _consider(block[j], numbers[j], scale, i, queries, limits, rows, squared)
 
 
-@kernel
+@team_kernel
 def _confirm_marked(
     start: int,
     stop: int,
@@ -225,13 +262,11 @@ def _confirm_marked(
     rows: Array,
     squared: Array,
 ) -> None:
-    """Measure the pairs that are marked, and clear the marks."""
+    """Measure the pairs that are marked."""
     for i in range(first_item(start), stop, item_step()):
         for word in range(marks.shape[1]):
             rest = whole(marks[i, word])
-            marks[i, word] ^= marks[i, word]  # zero, in its own type
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
                 rest ^= whole(1) << (j & 63)
-                _consider(queries[i], block[j], numbers[j], rows[i], squared[i])
-                limits[i] = _limit(squared[i], scale)
+                _consider(block[j], numbers[j], scale, i, queries, limits, rows, squared)

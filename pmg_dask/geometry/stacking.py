@@ -67,9 +67,9 @@ def stack(clouds: Sequence[Array], xp: ModuleType, single: bool = False) -> Stac
         centres = x[cloud, _nearness(x, norms, means).argmin(axis=1)]
         order = xp.argsort(_nearness(x, norms, centres), axis=1)
         rows, means = rows[cloud[:, None], order], means - centres
-        away = to_host(norms[cloud, order[:, 0]])
+        away = norms[cloud, order[:, 0]]
         _gather(count * n, given, rows, on_device, x, norms, origins)
-        spreads = to_host(norms[cloud, on_device // 2])
+        away, spreads = to_host(xp.stack([away, norms[cloud, on_device // 2]]))
         # An origin that was far from most of the points has cost the order its precision.
         if not (away > _FAR_ORIGIN**2 * spreads).any():
             break

@@ -21,6 +21,7 @@ from numba.extending import intrinsic
 from pmg_dask._base.arrays import cpu_count
 from pmg_dask.kernels import simd
 from pmg_dask.kernels.cache import KernelCache
+from pmg_dask.kernels.launch import Kernel
 from pmg_dask.kernels.source import Inline, callees, link
 
 # Kernels allocate nothing, so they do without reference counts.
@@ -58,6 +59,24 @@ def wide(typing: Any, x: Any) -> Any:
 @intrinsic
 def item_step(typing: Any) -> Any:
     return types.int64(), lambda context, builder, signature, args: ir.IntType(64)(1)
+
+
+team_size = item_step
+
+
+@intrinsic
+def member(typing: Any) -> Any:
+    return types.int64(), lambda context, builder, signature, args: ir.IntType(64)(0)
+
+
+@intrinsic
+def team_sum(typing: Any, x: Any) -> Any:
+    return types.float64(types.float64), lambda context, builder, signature, args: args[0]
+
+
+@intrinsic
+def team_wait(typing: Any) -> Any:
+    return types.void(), lambda context, builder, signature, args: None
 
 
 @intrinsic
@@ -153,8 +172,9 @@ def _threads() -> int:
     return max(1, int(wanted)) if wanted.isdecimal() else cpu_count()
 
 
-def run(function: FunctionType, lanes: int, items: int, arguments: Callable[..., Any]) -> bool:
-    compiled = _compile(function, lanes)
+def run(kernel: Kernel, items: int, arguments: Callable[..., Any]) -> bool:
+    lanes = kernel.lanes
+    compiled = _compile(kernel.function, lanes)
     steps = -(-items * lanes // simd.VECTOR_BYTES) if lanes else items
 
     def run_part(start: int, stop: int) -> None:

@@ -9,7 +9,9 @@ from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any, cast
 
-from pmg_dask._base.arrays import on_gpu
+from pmg_dask._base.arrays import Array, namespace, on_gpu
+
+_GPU_PASSES = 4  # between two waits for the device; most clouds settle in four to six
 
 
 class Scratch:
@@ -27,6 +29,7 @@ class Scratch:
 class Kernel:
     function: FunctionType
     lanes: int  # the bytes of a `Real` on a CPU, or 0 for a kernel without lanes
+    in_teams: bool = False
 
     def in_single(self) -> Kernel:
         """The lane kernel with twice the lanes on a CPU. Rows and columns must number below 2²⁴."""
@@ -39,7 +42,7 @@ class Kernel:
         def arguments(allocate: Callable[[tuple[int, ...]], Any]) -> list[Any]:
             return [allocate(a.shape) if isinstance(a, Scratch) else a for a in args]
 
-        return not items or run(self.function, self.lanes, items, arguments)
+        return not items or run(self, items, arguments)
 
 
 @cache
@@ -53,3 +56,32 @@ def kernel(function: Callable[..., None]) -> Kernel:
 
 def lane_kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(cast(FunctionType, function), lanes=8)
+
+
+def team_kernel(function: Callable[..., None]) -> Kernel:
+    return Kernel(cast(FunctionType, function), lanes=0, in_teams=True)
+
+
+def repeat_until_settled(beside: Array, one_pass: Callable[[Array], bool | None]) -> None:
+    """Repeat a kernel on the device of `beside` until it changes nothing, or `one_pass` is true.
+
+    A pass gets two flags. The first says whether the pass before it changed anything: if not, its
+    kernel returns at once. It sets the second if it changes anything itself. So a GPU can be given
+    several passes without the host waiting for each.
+    """
+    passes = _GPU_PASSES if on_gpu(beside) else 1
+    while True:
+        changed = namespace(beside).zeros(passes + 1, "int32")
+        changed[0] = 1
+        if any(one_pass(changed[i : i + 2]) for i in range(passes)) or not changed[-1]:
+            return
+
+
+def has_tensor_cores(x: Array) -> bool:
+    """Whether the current device, which holds `x`, can `multiply_on_tensor_cores`."""
+    return on_gpu(x) and _backend(True).has_tensor_cores()
+
+
+def multiply_on_tensor_cores(a: Array, b: Array, out: Array) -> None:
+    """`out = a @ b.T`, for contiguous float32 arrays, from ten bits of each number."""
+    _backend(True).multiply_on_tensor_cores(a, b, out)

@@ -1,4 +1,4 @@
-"""The operations that differ between devices. `cpu` and `gpu` implement each of them."""
+"""The operations that differ between devices. `cpu` and `gpu_threads` implement them."""
 
 # mypy: disable-error-code="empty-body"
 
@@ -24,6 +24,26 @@ def first_item(start: int) -> int:
 @primitive
 def item_step() -> int:
     """The distance to this thread's next work item."""
+
+
+@primitive
+def member() -> int:
+    """This thread's number in its team. Outside a team kernel, a thread is a team of one."""
+
+
+@primitive
+def team_size() -> int:
+    """How many threads share a work item."""
+
+
+@primitive
+def team_sum(x: float) -> float:
+    """The sum of a float64 over the team, which every member gets."""
+
+
+@primitive
+def team_wait() -> None:
+    """In a team kernel: wait for the other members, and see what they have written."""
 
 
 @primitive
@@ -53,7 +73,7 @@ def bits_below(row: Array, start: int, limit: int) -> int:
 
 @primitive
 def bits_below_each(row: Array, start: int, limits: Array) -> int:
-    """The same, where bit i compares with `limits[start + i]`."""
+    """In a team kernel: the same, where bit i compares with `limits[start + i]`."""
 
 
 @primitive

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pmg_dask._base.devices import on_own_device
 from pmg_dask._base.reference import described
 from pmg_dask.parallax.adapters.dispatch import as_points, as_region
 from pmg_dask.parallax.matching import match
@@ -17,6 +18,7 @@ from pmg_dask.parallax.result import Result, rejection
 
 
 @described(Options)
+@on_own_device
 def check(
     x: Any,
     accepts: Any,
@@ -69,10 +71,11 @@ def check(
     model = dict(label=label, threshold=threshold, class_names=class_names, device=device)
     answers = survey(x, accepts, **model, **settings)
     if len(answers.rejected_rows):
-        warnings.warn(f"{rejection(answers)} See `rejected_rows`.", stacklevel=2)
+        warnings.warn(f"{rejection(answers)} See `rejected_rows`.", stacklevel=3)
     return match(answers)
 
 
+@on_own_device
 def survey(x: Any, accepts: Any, **arguments: Any) -> Survey:
     """Query a model: the first half of `check`. `match` finishes it, on any machine.
 

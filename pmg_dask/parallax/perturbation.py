@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pmg_dask._base.devices import on_own_device
 from pmg_dask.errors import InputError
 from pmg_dask.parallax.checking import prepare
 from pmg_dask.parallax.edges import coarse_to_fine, first_rejected
@@ -54,6 +55,7 @@ class Stability:
         )
 
 
+@on_own_device
 def stability(
     x: Any, accepts: Any, kappa: float | None = None, trials: int = 5, **arguments: Any
 ) -> Stability:

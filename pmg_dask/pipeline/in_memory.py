@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import xarray as xr
 
 from pmg_dask._base.arrays import as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
-from pmg_dask._base.devices import on_own_device
+from pmg_dask._base.devices import check_context, on_own_device
 from pmg_dask._base.reference import described
 from pmg_dask.importing.extras import extras_of
 from pmg_dask.measures.recipe import Measures, Recipe
@@ -146,10 +147,12 @@ def measure_here(runs: Sequence[Run], source: Source, recipe: Recipe, gpu: bool)
     plan = Plan(runs, recipe.given_logits(any(run.has_logits for run in runs)))
     plan = plan.with_k_chosen(lambda cell: source.clouds(runs[cell.run], [cell.position])[0])
     workload = Workload(plan)
-    workload.run(InProcess(source, gpu, on_error=_log))
+    workload.run(InProcess(source, gpu, on_error=partial(_log, gpu)))
     return workload
 
 
-def _log(cell: str, error: Exception) -> None:
+def _log(gpu: bool, cell: str, error: Exception) -> None:
     """Below the level that Python shows unasked, since a warning sums the failures up."""
+    if gpu:
+        check_context()
     _LOG.info("%s failed", cell, exc_info=error)

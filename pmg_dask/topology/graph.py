@@ -13,6 +13,7 @@ import numpy as np
 
 from pmg_dask._base.arrays import Array, namespace, to_host
 from pmg_dask.kernels import kernel
+from pmg_dask.kernels.launch import repeat_until_settled
 from pmg_dask.kernels.primitives import (
     first_item,
     item_step,
@@ -57,10 +58,11 @@ def sparse_graphs(matrix: Array, sizes: np.ndarray) -> list[Graph]:
     _keep_from_fringe(items, lengths, bitsets, bounds, fringes, kept)
     _keep_from_core(items, lengths, bitsets, bounds, fringes, kept, xp.zeros_like(kept))
     done = xp.zeros(kept.shape, xp.int64)
-    grew = xp.ones(1, xp.int32)
-    while grew[0]:
-        grew[0] = 0
-        _keep_sides(clouds * side, lengths, limits, bitsets, bounds, kept, done, grew)
+
+    def add_sides(changed: Array) -> None:
+        _keep_sides(clouds * side, lengths, limits, bitsets, bounds, kept, done, changed)
+
+    repeat_until_settled(kept, add_sides)
 
     counts = xp.empty(clouds * side, xp.int64)
     nothing = xp.empty((3, 0), xp.int32)
@@ -190,9 +192,11 @@ def _keep_sides(
     bounds: Array,
     kept: Array,
     done: Array,
-    grew: Array,
+    changed: Array,
 ) -> None:
     """Give each kept edge a triangle with a vertex of its lune, adding as few sides as possible."""
+    if changed[0] == 0:
+        return
     side = bitsets.shape[2]
     for item in range(first_item(start), stop, item_step()):
         cloud = item // side
@@ -217,7 +221,7 @@ def _keep_sides(
                     if v >= 0:
                         keep(edges, a, v)
                         keep(edges, b, v)
-                        grew[0] = 1
+                        changed[1] = 1
                 rest = whole(edges[a, word]) & ~done[cloud, a, word] & before(a, word)
 
 

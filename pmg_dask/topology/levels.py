@@ -9,12 +9,14 @@ cloud begins with a few levels, and its busiest are halved.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pmg_dask._base.arrays import Array, namespace
 from pmg_dask.kernels import inline, kernel
+from pmg_dask.kernels.launch import repeat_until_settled
 from pmg_dask.kernels.primitives import (
     bits_below,
     count_bits,
@@ -102,13 +104,10 @@ def _find_fringes(
     bitsets: Array, bounds: Array, first_new: int, fringes: Array, workloads: Array
 ) -> None:
     """Of the levels that have a new cut."""
-    xp = namespace(bitsets)
     items = bounds.shape[0] * bounds.shape[1] * bitsets.shape[2]
-    grew = xp.ones(1, xp.int32)
-    while grew[0]:
-        grew[0] = 0
-        if _grow_fringes(items, bitsets, bounds, first_new, fringes, workloads, grew):
-            break  # each vertex saw the verdict on all earlier ones
+    # One pass is enough if it ran in order, since each vertex saw the verdict on all earlier ones.
+    one_pass = partial(_grow_fringes, items, bitsets, bounds, first_new, fringes, workloads)
+    repeat_until_settled(bitsets, one_pass)
 
 
 @inline
@@ -148,9 +147,11 @@ def _grow_fringes(
     first_new: int,
     fringes: Array,
     workloads: Array,
-    grew: Array,
+    changed: Array,
 ) -> None:
     """A vertex of the fringe has a workload: the number of its edges in the level."""
+    if changed[0] == 0:
+        return
     for item in range(first_item(start), stop, item_step()):
         cloud, lower, upper, a = place_of(item, bitsets, bounds)
         fringe = fringes[cloud, lower]
@@ -160,7 +161,7 @@ def _grow_fringes(
         within = bitsets[cloud, upper]
         if not joins_core(shorter, within, fringe, a):
             set_bits(fringe, a >> 6, bit(a))
-            grew[0] = 1
+            changed[1] = 1
             edges = whole(0)
             for word in range(len(fringe)):
                 edges += count_bits(within[a, word] ^ shorter[a, word])

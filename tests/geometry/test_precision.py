@@ -122,10 +122,11 @@ def test_real_classes_hold_their_tolerances(data):
 @given(x=hard_clouds(260, 400), k=st.integers(1, 12))
 def test_neighbours_are_exact_with_short_bounds_too(xp, x, k):
     with (
-        mock.patch.multiple(nearest, CPU_BLOCK=(50, 70), GPU_BLOCK=(50, 70), _CPU_PAIR=0),
+        mock.patch.multiple(nearest, CPU_BLOCK=(50, 70), GPU_BLOCK=(50, 70)),
+        mock.patch.multiple(nearest, _CPU_PAIR=0, _GPU_PAIR=0),
         mock.patch.object(bounds, "_SAMPLE", 130),
         mock.patch.object(
-            bounds.Bounds, "multiplications_for_axes", lambda b: np.inf if b.widths[1:] else 0
+            bounds.Bounds, "multiplications_for_axes", lambda b: 0 if b._axes is None else np.inf
         ),
     ):
         rows, lengths = map(to_host, pmg.neighbours(xp.asarray(x), k))

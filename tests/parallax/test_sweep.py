@@ -181,9 +181,8 @@ def test_a_module_finds_its_class_by_name(client):
 
 
 @pytest.mark.gpu
-def test_a_module_runs_on_the_gpu_workers(cupy):
+def test_a_module_runs_on_the_gpu_workers(dask_cuda):
     pytest.importorskip("torch", reason="torch is not installed")
-    pytest.importorskip("dask_cuda", reason="dask-cuda is not installed")
     Path("network.py").write_text(NETWORK.format(device="cuda"))
     step = sweep_step("network.py:build")
     dataset = pmg.sweep("store", "results", measures=[step], cluster="cuda", workers=2)

@@ -17,7 +17,7 @@ def as_points(x: Any) -> tuple[np.ndarray, tuple[int, ...]]:
     """Flat float32 or float64 rows on the host, and the shape of one sample."""
     shape = tuple(getattr(x, "shape", ()))[1:]
     if len(shape) > 1:
-        x = as_array(x).reshape(len(x), int(np.prod(shape)))
+        x = to_host(as_array(x)).reshape(len(x), int(np.prod(shape)))
     rows = to_host(as_embeddings(x))
     rows = np.ascontiguousarray(rows, np.result_type(rows.dtype, np.float32))
     return rows, shape or rows.shape[1:]
