@@ -5,6 +5,7 @@ from __future__ import annotations
 from pmg_dask.measures.head import margin_and_loss
 from pmg_dask.measures.overlap import overlap
 from pmg_dask.measures.prototypes import collapse, few_shot_snr
+from pmg_dask.measures.run_view import Reads
 from pmg_dask.measures.steps import Cost, WholeRun
 
 OVERLAP = WholeRun(
@@ -12,8 +13,7 @@ OVERLAP = WholeRun(
     version=1,
     measures={"purity": "Share of each row's nearest neighbours in the run that have its label"},
     any_size=("purity",),
-    parameters=("purity_k", "neighbour_rows", "random_seed", "normalize"),
-    searches=True,
+    reads=Reads.KNN | Reads.KNN_IN_TRAINING,
     function=overlap,
     figures={
         "risk": "The forecast of weakness, from 0 to 1, from this run's neighbours and logits",
@@ -36,7 +36,7 @@ LOGITS = WholeRun(
         "loss": "Mean cross-entropy of the logits",
     },
     any_size=("margin", "loss"),
-    screened=False,
+    reads=Reads.NOTHING,
     function=margin_and_loss,
     run_cost=lambda n, p, classes: Cost(0.02 + 5e-7 * n, 500 * n),
 )
@@ -50,7 +50,7 @@ FEW_SHOT = WholeRun(
     name="few_shot",
     version=1,
     measures={"few_shot_snr": "Signal-to-noise ratio of few-shot learning against other classes"},
-    parameters=("shots", "normalize"),
+    parameters=("shots",),
     function=few_shot_snr,
     run_cost=_against_means,
 )
@@ -64,7 +64,6 @@ COLLAPSE = WholeRun(
         "nc2_angle": "Neural collapse: how far its cosines with other means are from a simplex's",
         "nearest_mean_error": "Neural collapse: share of rows that are nearer another class's mean",
     },
-    parameters=("normalize",),
     function=collapse,
     run_cost=_against_means,
 )

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from pmg_dask.measures.head import DOUBT_TEMPERATURE, Head
+from pmg_dask.measures.knn_graph import KnnGraph
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.measures.run_view import Found, RunView
+from pmg_dask.measures.run_view import RunView
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.suspects import rows_to_check
 
@@ -29,10 +30,9 @@ def rival_score(neighbours: Any, chance: Any) -> Any:
 
 def overlap(run: RunView, settings: Settings) -> list[Outcome]:
     """An outcome for each class, from the neighbours of its rows and any logits."""
-    assert run.found is not None
     k = settings.purity_k
     confusions = [{"confusions": _confusions(run, c)} for c in run.classes]
-    if len(run.sizes) < 2 or run.found.rows.shape[1] <= k:
+    if len(run.sizes) < 2 or run.knn.neighbours.shape[1] <= k:
         why = f"needs a run of {k + 2} distinct rows, and has {run.usable.sum()}"
         reasons = {"purity": why if len(run.sizes) > 1 else "needs a run of two or more classes"}
         return [Outcome({}, reasons, data) for data in confusions]
@@ -41,28 +41,28 @@ def overlap(run: RunView, settings: Settings) -> list[Outcome]:
     chances = head.chances(DOUBT_TEMPERATURE) if head else None
     column = {name: i for i, name in enumerate(head.outputs)} if head else {}
     columns = np.array([column.get(name, 0) for name in run.names[: len(run.sizes)]])
-    found = run.found.among(run.usable)
-    clusters, suspects = _clusters(run, found, k), rows_to_check(run, head, k)
+    graph = run.knn.among(run.usable)
+    clusters, suspects = _clusters(run, graph, k), rows_to_check(run, head, k)
 
     outcomes = []
     for c, data in zip(run.classes, confusions, strict=True):
         rows = run.rows_of(c)
-        part = found.part(rows.start, rows.stop)
+        part = graph.part(rows)
         if part.start == part.stop:  # such as rows of zeros, which cannot be normalised
             outcomes.append(Outcome({}, {"purity": "needs a usable row"}, data))
             continue
-        near = run.labels[found.rows[part, : k + 1]]
+        near = run.labels[graph.neighbours[part, : k + 1]]
         shares = np.bincount(near[:, :k].ravel(), minlength=len(run.sizes)) / near[:, :k].size
-        impurity, parity = (near[:, :k] != c).mean(axis=1), found.asked[part] % 2
+        impurity, parity = (near[:, :k] != c).mean(axis=1), graph.queries[part] % 2
         doubt, given = None, None
         if head and chances is not None:
             doubt = chances[rows].sum(axis=1)
             given = np.bincount(head.others[rows].ravel(), chances[rows].ravel(), len(head.outputs))
             given = given[columns] / run.sizes[c]
-        asked = run.found.part(rows.start, rows.stop)
+        asked = run.knn.part(rows)
         values = {
             "purity": float(shares[c]),
-            "purity_se": _purity_error(found.asked[part], found.rows[part, :k], near == c),
+            "purity_se": _purity_error(graph.queries[part], graph.neighbours[part, :k], near == c),
             "risk": _risk(impurity, doubt, k),
             "n_asked": int(asked.stop - asked.start),
             "clusters": float(clusters[c]),
@@ -120,7 +120,7 @@ def _purity_error(asked: np.ndarray, neighbours: np.ndarray, matches: np.ndarray
     return _JACKKNIFE_SHARE * math.sqrt(changes @ changes)
 
 
-def _clusters(run: RunView, found: Found, k: int) -> np.ndarray:
+def _clusters(run: RunView, graph: KnnGraph, k: int) -> np.ndarray:
     """For each class, its large parts between which no row has a neighbour, or 1.
 
     It is NaN if only a sample of the class was asked about.
@@ -129,15 +129,15 @@ def _clusters(run: RunView, found: Found, k: int) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     n, count = len(run.labels), len(run.sizes)
-    within = run.labels[found.rows[:, :k]] == run.labels[found.asked, None]
-    edges = found.asked[np.nonzero(within)[0]], found.rows[:, :k][within]
-    graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(n, n))
-    parts = connected_components(graph, directed=False)[1][found.asked]
+    within = run.labels[graph.neighbours[:, :k]] == run.labels[graph.queries, None]
+    edges = graph.queries[np.nonzero(within)[0]], graph.neighbours[:, :k][within]
+    links = coo_array((np.ones(len(edges[0]), bool), edges), shape=(n, n))
+    parts = connected_components(links, directed=False)[1][graph.queries]
     _, firsts, parts, sizes = np.unique(parts, True, True, True)
-    classes = run.labels[found.asked[firsts]]
+    classes = run.labels[graph.queries[firsts]]
     distinct = np.bincount(run.labels[run.usable], minlength=count)
     # Rows that are strewn among other classes are unconnected too, and are no cluster.
     dense = np.bincount(parts, within.mean(axis=1)) >= 0.5 * sizes
     large = dense & (sizes > k) & (sizes >= _CLUSTER_SHARE * distinct[classes])
-    whole = np.bincount(run.labels[found.asked], minlength=count) == distinct
+    whole = np.bincount(run.labels[graph.queries], minlength=count) == distinct
     return np.where(whole, np.maximum(np.bincount(classes[large], minlength=count), 1), np.nan)

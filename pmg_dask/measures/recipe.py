@@ -20,7 +20,8 @@ Measures: TypeAlias = str | Iterable[str | Function | Step] | None
 """What callers may pass as `measures`."""
 
 _BUILT_IN = {name: step for step in [*STEPS, *NULL_STEPS] for name in step.measures}
-_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "cells", "tiles", "default"}
+_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "default"}
+_RESERVED |= {"cells", "graphs", "tiles"}  # folders of the results
 _RESERVED |= {*OVERLAP.figures, *OVERLAP.lists}
 
 

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Flag, auto
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from pmg_dask.measures.knn_graph import KnnGraph
 
-class Found(NamedTuple):
-    """The nearest neighbours of some of a run's rows, nearest first."""
 
-    asked: np.ndarray  # positions in the run, in order
-    rows: np.ndarray  # (asked, k) positions in the run that was searched
-    distances: np.ndarray
+class Reads(Flag):
+    """What a step needs of a run, beside its labels, predictions, scores and ids."""
 
-    def among(self, kept: np.ndarray) -> Found:
-        """`kept` says of each of the run's rows whether it is wanted."""
-        return Found(*(each[kept[self.asked]] for each in self))
-
-    def part(self, start: int, stop: int) -> slice:
-        """Which of the asked rows lie between two positions."""
-        return slice(*np.searchsorted(self.asked, [start, stop]))
+    NOTHING = 0
+    ROWS = auto()  # which are odd, and the embeddings of the others. A graph implies this.
+    KNN = auto()  # the graph within the run
+    KNN_IN_TRAINING = auto()  # that from a held-out run to its model's training split
 
 
 @dataclass(frozen=True)
@@ -38,9 +33,18 @@ class RunView:
     predictions: np.ndarray | None  # positions in `names`
     extras: Callable[[], Mapping[str, np.ndarray]]  # reads any ids and logits, once
     cloud: Callable[[int], np.ndarray]  # reads a class's usable rows, normalised if that is set
-    found: Found | None = None  # within the run, if the step searches
-    training: RunView | None = None  # the same model's training split, if this one is held out
-    in_training: Found | None = None
+    graphs: Mapping[Reads, KnnGraph] = field(default_factory=dict)
+    training: RunView | None = None  # with `Reads.KNN_IN_TRAINING`, if there is such a split
+
+    @property
+    def knn(self) -> KnnGraph:
+        if Reads.KNN not in self.graphs:
+            raise ValueError("a step that reads the kNN graph needs reads=Reads.KNN")
+        return self.graphs[Reads.KNN]
+
+    @property
+    def knn_in_training(self) -> KnnGraph | None:
+        return self.graphs.get(Reads.KNN_IN_TRAINING)
 
     @cached_property
     def labels(self) -> np.ndarray:

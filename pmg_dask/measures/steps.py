@@ -18,8 +18,9 @@ from pmg_dask._base.arrays import Array
 from pmg_dask.geometry.distances import Distances
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods
 from pmg_dask.geometry.stacking import Stack
+from pmg_dask.measures import knn_graph
 from pmg_dask.measures.outcome import Outcome, Unfinished
-from pmg_dask.measures.run_view import RunView
+from pmg_dask.measures.run_view import Reads, RunView
 from pmg_dask.measures.settings import Settings
 
 
@@ -188,10 +189,22 @@ class WholeRun(ClassStep):
     sees: Sees = Sees.STORED
     function: Callable[[RunView, Settings], Sequence[Outcome]]
     run_cost: Callable[[int, int, int], Cost]  # given the run's rows, features and classes
-    screened: bool = True  # whether it needs to know the odd rows
-    searches: bool = False  # whether it needs each row's neighbours, which tiles then find
+    reads: Reads = Reads.ROWS
 
     # Further variables of the Dataset, which are no measures: the meanings of some of an
     # outcome's values, and of some of its data, which are text.
     figures: Mapping[str, str] = field(default_factory=dict)
     lists: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def reads_a_graph(self) -> bool:
+        return bool(self.reads & (Reads.KNN | Reads.KNN_IN_TRAINING))
+
+    def key(self, settings: Settings) -> str:
+        """It includes the keys of what it reads, so a step need not list their settings."""
+        keys = [super().key(settings)]
+        if self.reads:
+            keys.append(f"rows normalize={settings.normalize}")  # which are odd is in the input key
+        if self.reads_a_graph:
+            keys.append(knn_graph.graph_key(settings))
+        return " < ".join(keys)

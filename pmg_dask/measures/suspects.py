@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmg_dask.measures.head import Head
-from pmg_dask.measures.run_view import Found, RunView
+from pmg_dask.measures.knn_graph import KnnGraph
+from pmg_dask.measures.run_view import RunView
 
 LISTED = 1000
 """The most rows of one kind that are named for a class, the clearest first."""
@@ -56,27 +57,30 @@ def _identified(run: RunView, rows: np.ndarray, prefix: str) -> dict[str, list[A
 
 
 def _all_kinds(run: RunView, head: Head | None, k: int) -> Iterator[_Named]:
-    assert run.found is not None
-    is_copy = np.isin(run.found.asked, run.odd["copies"])
-    found = run.found.among(run.usable)
-    yield _wrong_labels(run, run.found, head, k)
-    if (leaks := run.in_training) is not None and leaks.rows.shape[1] > 2:
-        close = _very_close(leaks.distances, run.labels[leaks.asked])
-        yield _Named("leak", leaks.asked[close], leaks.rows[close, 0], among=run.training)
-    yield _near_copies(run, found)
-    yield _Named("duplicate", run.found.asked[is_copy], run.found.rows[is_copy, 0])
-    yield _Named("duplicate", np.setdiff1d(run.odd["copies"], run.found.asked))
+    is_copy = np.isin(run.knn.queries, run.odd["copies"])
+    graph = run.knn.among(run.usable)
+    yield _wrong_labels(run, run.knn, head, k)
+    if (leaks := run.knn_in_training) is not None and leaks.neighbours.shape[1] > 2:
+        close = _very_close(leaks.distances, run.labels[leaks.queries])
+        yield _Named("leak", leaks.queries[close], leaks.neighbours[close, 0], among=run.training)
+    yield _near_copies(run, graph)
+    yield _Named("duplicate", run.knn.queries[is_copy], run.knn.neighbours[is_copy, 0])
+    yield _Named("duplicate", np.setdiff1d(run.odd["copies"], run.knn.queries))
     yield _Named("wild", run.odd["wild"])
-    yield _outliers(run, found)
+    yield _outliers(run, graph)
 
 
-def _wrong_labels(run: RunView, found: Found, head: Head | None, k: int) -> _Named:
+def _wrong_labels(run: RunView, graph: KnnGraph, head: Head | None, k: int) -> _Named:
     """Rows among other classes, where their own class hardly ever is.
 
     A row's `support` is the chance that a row with such neighbours has its label. So one that lies
     among its class's usual rival is hard, and not wrong.
     """
-    count, own, near = len(run.sizes), run.labels[found.asked], run.labels[found.rows[:, :k]]
+    count, own, near = (
+        len(run.sizes),
+        run.labels[graph.queries],
+        run.labels[graph.neighbours[:, :k]],
+    )
     asked = np.maximum(np.bincount(own, minlength=count), 1)
     weights = (run.sizes / asked)[own]  # a sampled row stands for several
     _, pairs = np.unique((own[:, None] * count + near).ravel(), return_inverse=True)
@@ -90,17 +94,17 @@ def _wrong_labels(run: RunView, found: Found, head: Head | None, k: int) -> _Nam
     apart = _set_apart(own, near, commonest, count)
     suspect |= apart
     if head:
-        joint = np.sqrt(support * np.exp(-head.calibrated_loss()[found.asked]))
+        joint = np.sqrt(support * np.exp(-head.calibrated_loss()[graph.queries]))
         joint /= (run.sizes / run.sizes.sum())[own]  # against knowing nothing of the row
-        doubted = (purity <= 0.3) & (joint < 0.2) | apart & (head.margin[found.asked] < 0)
+        doubted = (purity <= 0.3) & (joint < 0.2) | apart & (head.margin[graph.queries] < 0)
         # A head that was fitted to the wrong labels agrees with them, and is no witness.
-        learned = suspect & (head.margin[found.asked] > 0)
+        learned = suspect & (head.margin[graph.queries] > 0)
         if learned.sum() <= max(doubted.sum(), suspect.sum() / 2):
             suspect, evidence = doubted, joint
         else:  # it still learned those least well
-            suspect &= head.margin[found.asked] <= np.quantile(head.margin, 0.1)
+            suspect &= head.margin[graph.queries] <= np.quantile(head.margin, 0.1)
     chosen = np.flatnonzero(suspect)[np.argsort(evidence[suspect], kind="stable")]
-    return _Named("wrong label", found.asked[chosen], other_classes=commonest[chosen])
+    return _Named("wrong label", graph.queries[chosen], other_classes=commonest[chosen])
 
 
 def _commonest(near: np.ndarray) -> np.ndarray:
@@ -149,24 +153,24 @@ def _very_close(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return close[np.argsort(first[close], kind="stable")]
 
 
-def _near_copies(run: RunView, found: Found) -> _Named:
+def _near_copies(run: RunView, graph: KnnGraph) -> _Named:
     """Those that screening kept, as they are in another class or a little too far apart."""
-    close = _very_close(found.distances, run.labels[found.asked])
-    rows, others, given = found.asked[close], found.rows[close, 0], run.given_rows
+    close = _very_close(graph.distances, run.labels[graph.queries])
+    rows, others, given = graph.queries[close], graph.neighbours[close, 0], run.given_rows
     partner = np.full(len(run.labels), -1)
     partner[rows] = others
     later = (partner[others] != rows) | (given[rows] > given[others])  # a pair is named once
     return _Named("near-copy", rows[later], others[later])
 
 
-def _outliers(run: RunView, found: Found) -> _Named:
+def _outliers(run: RunView, graph: KnnGraph) -> _Named:
     """Rows twice as far from their neighbours as is usual in their class, and beyond its spread."""
-    logs = np.log(np.maximum(found.distances[:, -1], 1e-300))
+    logs = np.log(np.maximum(graph.distances[:, -1], 1e-300))
     excess = np.zeros(len(logs))
     for c in run.classes:
         rows = run.rows_of(c)
-        if len(own := logs[part := found.part(rows.start, rows.stop)]) >= _LEAST_FOR_OUTLIERS:
+        if len(own := logs[part := graph.part(rows)]) >= _LEAST_FOR_OUTLIERS:
             low, middle, high = np.sort(own)[[len(own) // 4, len(own) // 2, 3 * len(own) // 4]]
             excess[part] = own - middle - max(math.log(2), 4 * (high - low))
     far = np.flatnonzero(excess > 0)
-    return _Named("outlier", found.asked[far[np.argsort(-excess[far], kind="stable")]])
+    return _Named("outlier", graph.queries[far[np.argsort(-excess[far], kind="stable")]])

@@ -8,14 +8,19 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from pmg_dask._base.arrays import device_name
+from pmg_dask._base.arrays import device_name, gpu_memory
+from pmg_dask._base.memory import free_memory
+from pmg_dask.measures.outcome import Outcome
 from pmg_dask.pipeline.searches import Searches
-from pmg_dask.plan import run_tasks, tasks
+from pmg_dask.plan import knn_tasks, tasks, whole_runs
 from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.cost import AnyWork
-from pmg_dask.plan.jobs import RunWork
-from pmg_dask.plan.tasks import OnError, Record, Work
+from pmg_dask.plan.knn_tiles import Search, TileWork
+from pmg_dask.plan.records import OnError, Record
+from pmg_dask.plan.tasks import Work
 from pmg_dask.plan.variants import halves_of, variants_of
+from pmg_dask.plan.whole_runs import RunStep, RunWork
+from pmg_dask.results.graphs import Graphs
 from pmg_dask.results.tally import ScreeningTally, Tally
 from pmg_dask.store.sources import Source
 
@@ -31,14 +36,17 @@ _BATCH_BYTES = 2**27
 class Executor(Protocol):
     """Where work is computed."""
 
-    @property
-    def source(self) -> Source: ...
-
     def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
         """Compute the cells that `tally` lacks. `doing` begins a message, as in "Measuring"."""
 
-    def compute_runs(self, works: Sequence[RunWork], tally: Tally) -> Arrivals:
-        """Compute the steps that see whole runs, or their tiles."""
+    def search_memory(self, least: Sequence[TileWork]) -> float:
+        """The bytes of the smallest worker that can compute these tiles."""
+
+    def search(self, works: Sequence[TileWork]) -> Arrivals:
+        """Compute tiles of the searches for kNN graphs."""
+
+    def compute_runs(self, works: Sequence[RunWork], tally: Tally, graphs: Graphs) -> Arrivals:
+        """Compute the steps that see whole runs."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +68,22 @@ class InProcess:
             interims = tasks.geometry(clouds, batch, recipe, self.gpu, self.on_error)
             yield device, tasks.ripser(interims, recipe, self.on_error)
 
-    def compute_runs(self, works: Sequence[RunWork], tally: Tally) -> Arrivals:
+    def search_memory(self, least: Sequence[TileWork]) -> float:
+        return gpu_memory() if self.gpu else free_memory()
+
+    def search(self, works: Sequence[TileWork]) -> Arrivals:
+        device, how = device_name(self.gpu), (self.gpu, self.on_error)
+        for _, (first, *others) in groupby(works, lambda work: work.panel_key):
+            panel = knn_tasks.read_panel(self.source, first, *how) if others else None
+            for work in first, *others:
+                yield device, [knn_tasks.search_tile(self.source, work, panel, *how)]
+            del panel  # before the next is read
+
+    def compute_runs(self, works: Sequence[RunWork], tally: Tally, graphs: Graphs) -> Arrivals:
         recipe, device = tally.plan.recipe, device_name(self.gpu)
         for work in works:
-            yield device, run_tasks.compute(self.source, [work], recipe, self.gpu, self.on_error)
+            read = {key: graphs.read(key) for key in work.graph_keys}
+            yield device, whole_runs.compute(self.source, work, read, recipe, self.on_error)
 
 
 class Workload:
@@ -77,6 +97,8 @@ class Workload:
         self, plan: Plan, folder: ResultsFolder | None = None, screen: bool = True
     ) -> None:
         self._plan, self._folder = plan, folder
+        self._graphs = folder.graphs if folder else Graphs()
+        self._search_memory = 0.0  # until the workers are known, tiles are as small as can be
         self._screening = ScreeningTally(plan) if screen and plan.needs_screening else None
         if self._screening:
             self._load([self._screening])
@@ -86,7 +108,9 @@ class Workload:
         """What is left to do. Until the rows are screened, it assumes that all are usable."""
         tallies = [self._screening, *self._tallies()]
         of_cells = [work for tally in tallies if tally for work in tally.missing()]
-        return [*of_cells, *self._searches().works]
+        steps = self.tally.missing_of_runs()
+        tiles = Searches(self._lacking_graphs(steps), self._graphs, self._search_memory).works
+        return [*of_cells, *tiles, *self._by_run(steps)]
 
     def run(self, executor: Executor) -> None:
         screening = self._screening
@@ -95,7 +119,7 @@ class Workload:
             if self._folder:
                 self._folder.begin(self.tally.plan)
         tallies = self._tallies()
-        if self.tally.plan.jobs:
+        if self.tally.plan.run_steps:
             self._fill_runs(executor)
         self._fill(self.tally, tallies, executor, "Measuring")
         for (setting, value), tally in self.variants.items():
@@ -104,8 +128,15 @@ class Workload:
             doing = f"For the intervals ({i} of {len(self.halves)}), measuring halves of"
             self._fill(tally, [tally], executor, doing)
 
-    def _searches(self) -> Searches:
-        return Searches(self.tally, self._folder.folder if self._folder else None)
+    def _lacking_graphs(self, steps: Sequence[RunStep]) -> list[Search]:
+        searches = {search.key: search for each in steps for search in each.searches.values()}
+        return [search for key, search in searches.items() if not self._graphs.has(key)]
+
+    def _by_run(self, steps: Sequence[RunStep]) -> list[RunWork]:
+        by_run: dict[object, list[RunStep]] = {}
+        for each in steps:
+            by_run.setdefault(tuple(each.subject.run.axes.items()), []).append(each)
+        return [RunWork.of(own, self.tally.plan.recipe) for own in by_run.values()]
 
     def _tallies(self) -> list[Tally]:
         return [self.tally, *self.variants.values(), *self.halves]
@@ -143,14 +174,33 @@ class Workload:
         return True
 
     def _fill_runs(self, executor: Executor) -> None:
-        searches = self._searches()
-        if not searches.works:
-            return
-        with closing(executor.compute_runs(searches.works, self.tally)) as arrivals:
-            for device, records in arrivals:
-                if of_classes := searches.take(records, executor.source):
-                    self._keep(of_classes, device, [self.tally])
-                    searches.tidy()
+        """First the graphs that the steps read. A step fails if one of its searches does."""
+        steps, ready = self.tally.missing_of_runs(), []
+        failures = self._search(self._lacking_graphs(steps), executor)
+        for each in steps:
+            keys = [search.key for search in each.searches.values()]
+            if failed := [key for key in keys if key in failures]:
+                records = each.failed(failures[failed[0]], self.tally.plan.recipe)
+                self._keep(records, "no device", [self.tally])
+            else:
+                ready.append(each)
+        if works := self._by_run(ready):
+            with closing(executor.compute_runs(works, self.tally, self._graphs)) as arrivals:
+                for device, records in arrivals:
+                    self._keep(records, device, [self.tally])
+
+    def _search(self, wanted: Sequence[Search], executor: Executor) -> dict[str, Outcome]:
+        """Save these graphs, and return the failures by their keys."""
+        if not wanted:
+            return {}
+        least = [work for search in wanted for work in search.works(memory=0)]
+        self._search_memory = executor.search_memory(least)
+        searches = Searches(wanted, self._graphs, self._search_memory)
+        with closing(executor.search(searches.works)) as arrivals:
+            for _, records in arrivals:
+                for record in records:
+                    searches.take(record)
+        return searches.failures
 
     def _keep(self, records: Sequence[Record], device: str, tallies: Sequence[Tally]) -> None:
         if self._folder:

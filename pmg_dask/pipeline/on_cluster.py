@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
@@ -12,16 +13,17 @@ from pmg_dask.errors import ClusterError, explain
 from pmg_dask.pipeline.loop import Arrivals, Workload
 from pmg_dask.pipeline.progress import Monitor
 from pmg_dask.plan.cost import AnyWork, Demand
-from pmg_dask.plan.jobs import RunWork
+from pmg_dask.plan.knn_tiles import TileWork
 from pmg_dask.plan.tasks import Work
+from pmg_dask.plan.whole_runs import RunWork
+from pmg_dask.results.graphs import Graphs
 from pmg_dask.results.tally import ScreeningTally, Tally
 from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.dashboard import LivePage
 from pmg_dask.runtime.driver import Driver
 from pmg_dask.runtime.patience import Patience
-from pmg_dask.runtime.stages import CellStages, RunStages, Stages
+from pmg_dask.runtime.stages import CellStages, RunStages, Stages, TileStages
 from pmg_dask.runtime.workers import Pools
-from pmg_dask.store.embeddings import Store
 
 
 def run_on(
@@ -61,7 +63,6 @@ class _OnCluster:
 
     def __init__(self, pools: Pools, store: str, monitor: Monitor, timeout: float | None) -> None:
         self._pools, self._store, self._monitor, self._timeout = pools, store, monitor, timeout
-        self.source = Store(store)
 
     def compute(self, works: Sequence[Work], tally: Tally, doing: str) -> Arrivals:
         """The user's own measures come last, one by one, so that a fault in one costs no other."""
@@ -79,10 +80,22 @@ class _OnCluster:
                 patience = Patience(names, self._timeout) if names else None
                 yield from self._drive(part, stages, patience)
 
-    def compute_runs(self, works: Sequence[RunWork], tally: Tally) -> Arrivals:
-        runs = counted(len({tuple(work.axes.items()) for work in works}), "run")
-        self._monitor.begin(f"Comparing the classes of {runs}.", works, "tiles", is_prelude=True)
-        return self._drive(works, RunStages(self._store, tally.plan.recipe))
+    def search_memory(self, least: Sequence[TileWork]) -> float:
+        self._pools.serve(Demand.of(self._store, least))
+        while not self._pools.for_geometry:
+            self._pools.refresh()
+            time.sleep(0.01)
+        return min(min(each.memory, each.host_memory) for each in self._pools.for_geometry)
+
+    def search(self, works: Sequence[TileWork]) -> Arrivals:
+        stage = f"Finding the neighbours of the rows of {_runs(works)}."
+        self._monitor.begin(stage, works, "tiles", is_prelude=True)
+        return self._drive(works, TileStages(self._store, self._pools))
+
+    def compute_runs(self, works: Sequence[RunWork], tally: Tally, graphs: Graphs) -> Arrivals:
+        stage = f"Comparing the classes of {_runs(works)}."
+        self._monitor.begin(stage, works, "runs", is_prelude=True)
+        return self._drive(works, RunStages(self._store, tally.plan.recipe, graphs.read))
 
     def _drive(
         self, works: Sequence[AnyWork], stages: Stages, patience: Patience | None = None
@@ -92,3 +105,7 @@ class _OnCluster:
             for by_device in ticks:
                 yield from by_device.items()
                 self._monitor.update(driver.left)
+
+
+def _runs(works: Sequence[AnyWork]) -> str:
+    return counted(len({tuple(work.axes.items()) for work in works}), "run")

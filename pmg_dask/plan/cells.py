@@ -14,12 +14,15 @@ from pmg_dask._base.axes import describe, is_training
 from pmg_dask.measures.auto_k import choose_k, representatives
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.recipe import Recipe
+from pmg_dask.measures.run_view import Reads
 from pmg_dask.measures.sampling import count_draws
 from pmg_dask.measures.screening import KINDS, SCREENING, rows_left_out
 from pmg_dask.measures.settings import Settings
-from pmg_dask.measures.steps import ClassStep, WholeRun
-from pmg_dask.plan.jobs import Job, Screened
+from pmg_dask.measures.steps import ClassStep
+from pmg_dask.plan.knn_tiles import Search
+from pmg_dask.plan.screened import Screened
 from pmg_dask.plan.sizes import CommonSize, equal_sizes
+from pmg_dask.plan.whole_runs import RunStep
 from pmg_dask.store.runs import Run
 
 _CLEAN = Outcome()
@@ -74,11 +77,11 @@ class Plan:
 
     @property
     def _sees_other_classes(self) -> bool:
-        return any(step.screened for step in self.recipe.whole_run.values())
+        return any(step.reads for step in self.recipe.whole_run.values())
 
     @cached_property
-    def jobs(self) -> dict[str, list[Job]]:
-        """For each step that sees whole runs, its job in each run."""
+    def run_steps(self) -> dict[str, list[RunStep]]:
+        """For each step that sees whole runs, its work in each run."""
         if not self.recipe.whole_run:
             return {}
         classes: list[list[int]] = [[] for _ in self.runs]
@@ -90,17 +93,20 @@ class Plan:
             if is_training(run.axes.get("split", ""))
         }
 
-        def job(step: WholeRun, run: Run, positions: list[int]) -> Job:
-            subject = self._screened(run) if step.screened else Screened(run, ())
-            training, split = trainings.get(_apart_from_split(run)), run.axes.get("split")
-            if step.searches and training and split and not is_training(split):
-                return Job(step.name, subject, tuple(positions), self._screened(training))
-            return Job(step.name, subject, tuple(positions), None)
-
-        return {
-            name: [job(step, *each) for each in zip(self.runs, classes, strict=True)]
-            for name, step in self.recipe.whole_run.items()
-        }
+        steps: dict[str, list[RunStep]] = {name: [] for name in self.recipe.whole_run}
+        for run, positions in zip(self.runs, map(tuple, classes), strict=True):
+            subject, split = self._screened(run), run.axes.get("split")
+            searches = {Reads.KNN: Search(subject, positions, None, self.recipe.settings)}
+            training, other = None, trainings.get(_apart_from_split(run))
+            if other and split and not is_training(split):
+                training = self._screened(other)
+                searches[Reads.KNN_IN_TRAINING] = replace(searches[Reads.KNN], training=training)
+            for name, step in self.recipe.whole_run.items():
+                read = {kind: search for kind, search in searches.items() if kind in step.reads}
+                seen = subject if step.reads else Screened(run, ())
+                beside = training if Reads.KNN_IN_TRAINING in read else None
+                steps[name].append(RunStep(name, seen, positions, beside, read))
+        return steps
 
     @cached_property
     def run_keys(self) -> dict[str, list[str]]:
@@ -137,8 +143,8 @@ class Plan:
 
     def input_keys(self, step: ClassStep) -> list[str]:
         """What the step's outcome for each cell is saved under."""
-        if jobs := self.jobs.get(step.name):
-            return [jobs[cell.run].input_key(cell.position) for cell in self.cells]
+        if by_run := self.run_steps.get(step.name):
+            return [by_run[cell.run].input_key(cell.position) for cell in self.cells]
         run_keys = self.run_keys[step.name]
         return [
             step.input_key(cell.digest, cell.draws_key, cell.label, run_keys[cell.run])

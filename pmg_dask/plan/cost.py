@@ -11,11 +11,12 @@ from pmg_dask.measures import engine
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import ClassStep, Cost, PerCloud, Sees
 from pmg_dask.plan.cells import Cell
-from pmg_dask.plan.jobs import RunWork
+from pmg_dask.plan.knn_tiles import TileWork
 from pmg_dask.plan.tasks import Work
+from pmg_dask.plan.whole_runs import RunWork
 from pmg_dask.store.runs import run_path
 
-AnyWork: TypeAlias = Work | RunWork
+AnyWork: TypeAlias = Work | TileWork | RunWork
 
 WORKER_BYTES = 500 * 2**20
 """What a worker takes before it holds any data."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
 from pmg_dask._base.arrays import Array
 from pmg_dask.measures import engine
@@ -17,11 +17,9 @@ from pmg_dask.measures.outcome import Outcome, Unfinished
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.steps import ClassStep, CloudInfo, Cost
 from pmg_dask.plan.cells import Cell, name_of
+from pmg_dask.plan.records import OnError, Record
 
 T = TypeVar("T")
-
-OnError: TypeAlias = Callable[[str, Exception], None]
-"""Takes the name of a cell, and what it raised."""
 
 
 class RunInfo(NamedTuple):
@@ -70,14 +68,6 @@ class Work(NamedTuple):
     def cloud_info(self, gpu: bool) -> CloudInfo:
         cell = self.cell
         return CloudInfo(cell.size, cell.label, self.run.axes, gpu, cell.left_out, cell.half)
-
-
-class Record(NamedTuple):
-    """What is saved: one step's outcomes for one input, an outcome per draw."""
-
-    input_key: str
-    step_key: str
-    draws: list[Outcome]
 
 
 class Interim(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmg_dask.measures.sampling import unit_rows
-from pmg_dask.plan.jobs import READ_VALUES, spans
+from pmg_dask.plan.knn_tiles import READ_VALUES, spans
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import Source
 
@@ -41,7 +41,7 @@ def pictures(
     sets of points lie apart along the line between their own means.
     """
     wanted, samples = {name for pair in pairs for name in pair}, {}
-    for span in spans(run, READ_VALUES):
+    for span in spans(run, READ_VALUES, range(len(run.sizes))):
         classes = [c for c in span if run.labels[c] in wanted]
         for c, x in zip(classes, source.clouds(run, classes) if classes else (), strict=True):
             samples[run.labels[c]] = _sample(unit_rows(x) if normalize else x, run.labels[c])

@@ -21,9 +21,10 @@ from pmg_dask._base.lease import Lease
 from pmg_dask.errors import DamageWarning, StoreError
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.cells import Plan
-from pmg_dask.plan.tasks import Record
-from pmg_dask.results import format1, published, saved_plan, tiles
+from pmg_dask.plan.records import Record
+from pmg_dask.results import format1, published, saved_plan
 from pmg_dask.results.dataset import array_names, is_complete, to_dataset
+from pmg_dask.results.graphs import SavedGraphs
 from pmg_dask.results.packs import Packs
 from pmg_dask.results.tally import Tally, keep_outcomes, positions
 
@@ -41,6 +42,7 @@ class ResultsFolder:
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)
         self.url = self.folder.url
+        self.graphs = SavedGraphs(self.folder)
         self._packs = Packs(self.folder)
         self._lease = Lease(self.folder, "sweep")
 
@@ -91,7 +93,7 @@ class ResultsFolder:
     def publish(self, dataset: xr.Dataset) -> None:
         self._lease.check()
         if is_complete(dataset):
-            tiles.discard_all(self.folder)  # of searches that were given up
+            self.graphs.discard_tiles()
         published.write(self.folder, dataset, self._packs.intact())
 
     def finished(self, plan: Plan) -> xr.Dataset | None:

@@ -13,7 +13,7 @@ from pmg_dask._base.axes import ABOUT_CELLS
 from pmg_dask._base.files import Folder
 from pmg_dask._base.grid import occupied, take
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.plan.tasks import Record
+from pmg_dask.plan.records import Record
 
 _BARS = ["holes", "total_persistence", "mean_persistence", "persistence_density"]
 _DEFAULTS = [

@@ -17,7 +17,7 @@ import xxhash
 
 from pmg_dask._base.files import Folder
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.plan.tasks import Record
+from pmg_dask.plan.records import Record
 from pmg_dask.results import format1, saved_plan
 
 FOLDER = "cells"

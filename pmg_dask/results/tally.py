@@ -13,8 +13,9 @@ from pmg_dask.measures.outcome import Outcome, average
 from pmg_dask.measures.steps import AcrossClasses, Cost, Sees, WholeRun
 from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.cost import cell_cost, host_bytes
-from pmg_dask.plan.jobs import Job
-from pmg_dask.plan.tasks import Record, RunInfo, Work
+from pmg_dask.plan.records import Record
+from pmg_dask.plan.tasks import RunInfo, Work
+from pmg_dask.plan.whole_runs import RunStep
 from pmg_dask.store.runs import embeddings_path
 
 STATUSES = ("done", "undefined", "pending", "failed")
@@ -120,7 +121,7 @@ class Tally:
         """The pending or failed steps, each distinct input once, apart from whole-run steps."""
         runs = [RunInfo(run.axes, run.width, embeddings_path(run)) for run in self.runs]
         lacking = (self._states > _UNDEFINED) & ~self._unscreened[:, None]
-        lacking[:, [step.name in self.plan.jobs for step in self._steps]] = False
+        lacking[:, [step.name in self.plan.run_steps for step in self._steps]] = False
         for column, rows in enumerate(self._rows):
             if repeats := [row for _, *others in rows.values() for row in others]:
                 lacking[repeats, column] = False
@@ -140,15 +141,16 @@ class Tally:
             works.append(Work(cell, run, names, keys, cost, on_host))
         return works
 
-    def missing_jobs(self) -> list[Job]:
-        """Those of the whole-run steps that any cell lacks, each distinct one once."""
+    def missing_of_runs(self) -> list[RunStep]:
+        """The whole-run steps that any cell lacks, each distinct one once."""
         lacking = (self._states > _UNDEFINED) & ~self._unscreened[:, None]
-        jobs = {}
+        run_of = np.array([cell.run for cell in self.cells])
+        distinct = {}
         for column, step in enumerate(self._steps):
-            for row in np.flatnonzero(lacking[:, column]) if step.name in self.plan.jobs else ():
-                job = self.plan.jobs[step.name][self.cells[row].run]
-                jobs[job.key, job.step] = job
-        return list(jobs.values())
+            if by_run := self.plan.run_steps.get(step.name):
+                for run in np.unique(run_of[lacking[:, column]]):
+                    distinct[by_run[run].key, step.name] = by_run[run]
+        return list(distinct.values())
 
     def statuses(self) -> np.ndarray:
         """Each cell's position in `STATUSES`."""
@@ -168,12 +170,12 @@ class Tally:
         }
         recipe = self.plan.recipe
         for column, step in enumerate(self._steps):
-            if not isinstance(step, WholeRun) or not step.screened:
+            if not isinstance(step, WholeRun) or not step.reads:
                 continue
             reasons = dict.fromkeys(recipe.names[step.name], "another class could not be read")
             for row, cell in enumerate(self.cells):
-                job = self.plan.jobs[step.name][cell.run]
-                digests = {each.run.digest for each in (job.subject, job.training) if each}
+                work = self.plan.run_steps[step.name][cell.run]
+                digests = {each.run.digest for each in (work.subject, work.training) if each}
                 if digests & damaged and not self._unscreened[row]:
                     self._states[row, column] = _DONE
                     self._enter(row, step.name, Outcome({}, reasons))

@@ -28,6 +28,7 @@ class Presence(NamedTuple):
     has_nanny: bool
     silent_seconds: float
     unstarted: str  # a task that it was given, if it is running none
+    bytes_to_fetch: int  # from other workers, for those tasks
 
 
 def in_background(client: Client, call: Callable[[], Awaitable[Any]]) -> Answer:
@@ -84,16 +85,16 @@ def restart(client: Any, address: str) -> None:
 
 def _roll_call(dask_scheduler: Any) -> dict[str, tuple[Any, ...]]:
     """Runs in the scheduler."""
-    found = {}
+    presences = {}
     for address, worker in dask_scheduler.workers.items():
-        python = worker.versions.get("packages", {}).get("python", "")
-        given = [] if worker.executing else [str(task.key) for task in worker.processing]
-        silent = time.time() - worker.last_seen
-        found[address] = (
+        given = [] if worker.executing else list(worker.processing)
+        inputs = {each for task in given for each in task.dependencies}
+        presences[address] = (
             str(worker.name),
-            python,
+            worker.versions.get("packages", {}).get("python", ""),
             bool(worker.nanny),
-            silent,
-            min(given, default=""),
+            time.time() - worker.last_seen,
+            min((str(task.key) for task in given), default=""),
+            sum(each.get_nbytes() for each in inputs if each not in worker.has_what),
         )
-    return found
+    return presences

@@ -20,11 +20,11 @@ from distributed import Future, KilledWorker
 
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import AnyWork, Demand, peak_bytes
-from pmg_dask.plan.tasks import Record
+from pmg_dask.plan.records import Record
 from pmg_dask.runtime import calls
 from pmg_dask.runtime.inspection import Worker
 from pmg_dask.runtime.patience import Patience
-from pmg_dask.runtime.stages import Stages
+from pmg_dask.runtime.stages import RuinedWorker, Stages
 from pmg_dask.runtime.workers import Pools
 
 _BATCH_SECONDS = 2.0  # on one core: long against Dask's overhead, short enough to lose
@@ -57,6 +57,7 @@ class Flight:
     host_memory: int
     geometry: Future[Any]
     result: Future[Any]
+    suppliers: frozenset[str]
     fetched: calls.Answer | None = None
     began: float = field(default_factory=time.monotonic)
 
@@ -177,12 +178,12 @@ class Driver:
         works, client = batch.works, self._pools.cluster.client
         submit = partial(client.submit, priority=-next(self._numbers))  # first in, first out
         there = self._pools.for_ripser if worker.in_gpu_pool else [worker.address]
-        geometry, result = self._stages.submit(submit, works, worker, there)
-        for future in geometry, result:
+        tasks = self._stages.submit(submit, works, worker, there)
+        for future in tasks.first, tasks.result:
             future.add_done_callback(lambda _: self._wake.set())
         inputs = sum(work.input_bytes for work in works)
         memory, on_host = max(map(peak_bytes, works)), max(work.host_bytes for work in works)
-        return Flight(batch, worker, there, memory + inputs, on_host + inputs, geometry, result)
+        return Flight(batch, worker, there, memory + inputs, on_host + inputs, *tasks)
 
     def _collect(self) -> dict[str, list[Record]]:
         arrived: dict[str, list[Record]] = {}
@@ -204,8 +205,14 @@ class Driver:
         if flight.fetched and flight.fetched.done():
             try:
                 records, seconds = pickle.loads(flight.fetched.result())
-            except (KilledWorker, calls.LostResult):
+            except KilledWorker as error:
+                return self._retry(flight, lost=error.last_worker.address)
+            except calls.LostResult:
                 return self._retry(flight)
+            except RuinedWorker as error:
+                address, fault = error.args
+                self._pools.replace_ruined(address, fault)
+                return self._retry(flight, address, f"it ruined its GPU worker each time: {fault}")
             except Exception as error:
                 self._pools.expire()
                 self._pools.refresh()  # which says so if the scheduler is what has gone
@@ -221,6 +228,8 @@ class Driver:
         live = self._pools.workers
         if flight.worker.address not in live or not any(map(live.get, flight.ripser_workers)):
             return self._retry(flight)
+        if silent := flight.suppliers & self._pools.troubled.keys():
+            return self._retry(flight, lost=min(silent))  # it may wait for its input for ever
         if self._patience:
             self._stop_if_overdue(flight, self._patience)
         return []
@@ -231,14 +240,16 @@ class Driver:
         if batch in self._again:
             self._again.remove(batch)
 
-    def _retry(self, flight: Flight) -> list[Record]:
-        """A worker died. Narrow down whether one of these cells killed it, and in which step."""
+    def _retry(self, flight: Flight, lost: str = "", reason: str = "") -> list[Record]:
+        """A worker is lost. Narrow down whether one of these cells did that, and in which step."""
         self._pools.expire()
         self._flights.remove(flight)
         batch, works = flight.batch, flight.batch.works
         if batch in self._again or any(each.batch is batch for each in self._flights):
             return []
-        if len(works) > 1:
+        if lost in flight.suppliers:
+            self._again.append(batch)
+        elif len(works) > 1:
             step = math.ceil(len(works) / _PIECES)
             self._again.extendleft(Batch(works[i : i + step]) for i in range(0, len(works), step))
         elif len(parts := self._stages.parts(works[0])) > 1:
@@ -246,10 +257,10 @@ class Driver:
         elif batch.deaths < _DEATHS_ALONE:
             self._again.append(Batch(works, batch.deaths + 1))
         else:
-            reason = "its worker died each time that it was tried, perhaps for lack of memory"
+            death = "its worker died each time that it was tried, perhaps for lack of memory"
             if self._patience:
-                reason = "it crashed its worker each time: try it on this class with pmg.measure"
-            return self._stages.failed(works[0], reason)
+                death = "it crashed its worker each time: try it on this class with pmg.measure"
+            return self._stages.failed(works[0], reason or death)
         return []
 
     def _stop_if_overdue(self, flight: Flight, patience: Patience) -> None:

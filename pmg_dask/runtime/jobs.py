@@ -125,6 +125,11 @@ class Jobs:
             except (KilledWorker, calls.LostResult, InterruptedError):
                 pass
             except Exception as error:
+                # It may have ruined the CUDA context, and so every later job on this worker.
+                worker = self._pools.workers.get(address)
+                on_gpu = worker and (worker.gpu or self._shared_gpus)
+                if on_gpu and self._pools.can_restart(address):
+                    self._pools.replace_ruined(address, explain(error))
                 return JobEnd(job, error=explain(error))
         # Wall times end many workers. Only deaths that bring a job no further count against it.
         if math.floor(reached) > self._furthest.get(job, 0):

@@ -26,6 +26,7 @@ _SETTLE_SECONDS = 10
 _SILENT_SECONDS = 20  # after which a worker's tasks are given to others too
 _LOST_SECONDS = 60  # after which, if there are no others, it is restarted
 _SHUNNED_SECONDS = 600
+_SLOWEST_TRANSFER = 1e7  # bytes a second, when many workers fetch one panel of queries
 
 
 class Pools:
@@ -50,6 +51,7 @@ class Pools:
         self._unstarted: dict[str, tuple[str, float]] = {}  # a task, and since when
         self._shunned: dict[str, float] = {}  # until when
         self._restarting: set[str] = set()
+        self._ruined: dict[str, str] = {}  # the fault of each that has no nanny
         self._abandoned: list[tuple[str, Future[Any]]] = []
         self._wake_up_task: Future[Any] | None = None
         self._refreshed = -math.inf
@@ -107,6 +109,14 @@ class Pools:
             self._abandoned.append((address, task))
         self.expire()
 
+    def replace_ruined(self, address: str, fault: str) -> None:
+        """Only a new process can use a GPU again after a fault that lasts."""
+        if address in self._present and self.can_restart(address):
+            self._restart(address)
+        else:
+            self._ruined[address] = fault
+        self.expire()
+
     def _restart(self, address: str) -> None:
         if address not in self._restarting:
             self._restarting.add(address)
@@ -125,6 +135,8 @@ class Pools:
 
     def _trouble(self, address: str, now: float) -> str:
         presence, who = self._present[address], f"the worker at {address}"
+        if fault := self._ruined.get(address):
+            return f"{who} has lost its GPU, and has no nanny to restart it: {fault}"
         if presence.silent_seconds > _SILENT_SECONDS:
             self._unstarted.pop(address, None)
             return f"{who} has stopped answering"
@@ -138,7 +150,7 @@ class Pools:
             self._unstarted[address] = presence.unstarted, now
             if not self.for_geometry:  # with no other, it deserves another chance
                 self._shunned.pop(address, None)
-        elif now - since > _SILENT_SECONDS:
+        elif now - since > _SILENT_SECONDS + presence.bytes_to_fetch / _SLOWEST_TRANSFER:
             self._shunned[address] = now + _SHUNNED_SECONDS
         if now < self._shunned.get(address, 0):
             return f"{who} does not start its tasks: other workers' ports may be closed to it"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pmg_dask as pmg
-from pmg_dask.plan import run_tasks
+from pmg_dask.plan import knn_tasks
 from pmg_dask.training.settings import Hyperparameters
 from tests.diagnosis.helpers import classifier, recalls
 from tests.helpers import command, refused
@@ -86,7 +86,7 @@ def test_the_command(tmp_path, client, monkeypatch):
 
     pmg.sweep(store, tmp_path / "r", client, measures="purity", progress=False)
     expected = pmg.balance(*train, held_out=test[1:], details=True)
-    monkeypatch.delattr(run_tasks, "search")
+    monkeypatch.delattr(knn_tasks, "search_tile")
     assert (
         command("balance", store, "--results", tmp_path / "r", "-o", tmp_path / "o.csv").code == 0
     )

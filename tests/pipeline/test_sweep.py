@@ -216,13 +216,12 @@ def test_options_override_the_file(sweep, tmp_path):
 @pytest.mark.parametrize("cluster", ["local", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_cifar100_study(request, data, tmp_path, cluster):
     if cluster == "cuda":
-        request.getfixturevalue("cupy")
+        request.getfixturevalue("dask_cuda")
     store = import_study(data, tmp_path / "s.zarr")
     done = process("run", store, "--out", tmp_path / "r", "--cluster", cluster)
     assert "-0.61*" in done.stdout
     assert_matches_study(data, tmp_path / "r")
-    (device,) = json.loads(pmg.open_results(tmp_path / "r").attrs["devices"])
-    assert ("CuPy" in device) == (cluster == "cuda")
+    assert ("CuPy" in pmg.open_results(tmp_path / "r").attrs["devices"]) == (cluster == "cuda")
 
 
 def test_the_demo(tmp_path, request):

@@ -1,9 +1,14 @@
 import os
+import sys
+from contextlib import ExitStack
 
 import pytest
+from distributed import Client, LocalCluster
 
 import pmg_dask as pmg
+from pmg_dask.runtime.clusters.base import PRIVATE_WORKER
 from tests.helpers import process, small_run
+from tests.runtime.watching import running
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +47,23 @@ def hasty(monkeypatch):
     }
     for name, seconds in shorter.items():
         monkeypatch.setattr(f"pmg_dask.runtime.{name}", seconds)
+
+
+@pytest.fixture
+def bare():
+    """A scheduler, and a function that starts a worker for it as a user would."""
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with ExitStack() as stack:
+        cluster = stack.enter_context(LocalCluster(n_workers=0, **loopback))
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+
+        def add_worker(*options, module="distributed.cli.dask_worker", **kwargs):
+            words = [sys.executable, "-m", module, cluster.scheduler_address, *PRIVATE_WORKER]
+            words += ["--host", "127.0.0.1", "--nthreads", 1, *options]
+            before = set(client.nthreads())
+            stack.enter_context(running(words, **kwargs))
+            client.wait_for_workers(len(before) + 1, timeout=60)
+            (address,) = set(client.nthreads()) - before
+            return address
+
+        yield client, add_worker

@@ -154,27 +154,34 @@ def test_a_cell_that_keeps_killing_its_worker_fails_alone(tmp_path, out):
 
 ONCE = """
 import os, pathlib
-from pmg_dask.plan import run_tasks
+from pmg_dask.plan import knn_tasks
 
 def dask_setup(worker):
-    search, mark = run_tasks.search, pathlib.Path(os.environ["MARK"])
-    def deadly(source, job, tile, *args):
-        if tile.first > 0 and not mark.exists():
-            mark.touch()
-            os._exit(1)
-        return search(source, job, tile, *args)
-    run_tasks.search = deadly
+    name, number, mark = os.environ["FAULT"].split(" ", 2)
+    function = getattr(knn_tasks, name)
+    def faulty(*arguments):
+        if not os.path.exists(mark):
+            pathlib.Path(mark).touch()
+            os.kill(os.getpid(), int(number))
+        return function(*arguments)
+    setattr(knn_tasks, name, faulty)
 """
 
 
-def test_a_worker_that_dies_in_a_search_changes_nothing(tmp_path, out):
-    run = small_run(sizes=(2400,) * 10, p=48)
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("function", ["read_panel", "search_tile"])
+def test_a_worker_that_is_lost_in_a_search_changes_nothing(
+    tmp_path, out, monkeypatch, function, fault
+):
+    """The other worker's tiles need the queries that this one reads."""
+    run = small_run(sizes=(100,) * 10)
     pmg.add_run(tmp_path / "s", **run)
     (tmp_path / "once.py").write_text(ONCE)
-    environment = {"DASK_DISTRIBUTED__WORKER__PRELOAD": f"['{tmp_path}/once.py']"}
-    environment |= os.environ | {"MARK": str(tmp_path / "died")}
-    words = "--measures", "purity", "--neighbour-rows", "23000"  # a sample is cut into tiles
-    with driver(tmp_path / "s", out, *LOCAL, *words, env=environment) as sweep:
-        assert_succeeds(sweep)
-    assert (tmp_path / "died").exists()
-    assert_same(pmg.open_results(out), pmg.analyze(**run, measures="purity", neighbour_rows=23000))
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PRELOAD", f"['{tmp_path}/once.py']")
+    monkeypatch.setenv("FAULT", f"{function} {int(fault)} {tmp_path}/struck")
+    monkeypatch.setattr("pmg_dask.plan.knn_tiles.TILE_SECONDS", 1e-6)
+    result = command("run", tmp_path / "s", "--out", out, *LOCAL, "--measures", "purity")
+    assert result.code == 0, result.err
+    assert (tmp_path / "struck").exists()
+    assert_same(pmg.open_results(out), pmg.analyze(**run, measures="purity"))

@@ -4,47 +4,26 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import get_task_stream
 
 import pmg_dask as pmg
 from pmg_dask.runtime import workers
 from pmg_dask.runtime.clusters import local
-from pmg_dask.runtime.clusters.base import EMULATED, PRIVATE_WORKER
+from pmg_dask.runtime.clusters.base import EMULATED
 from tests.helpers import assert_same, command, refused, small_run
-from tests.runtime.watching import running
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-
-
-@pytest.fixture
-def bare():
-    """A scheduler, and a function that starts a worker for it as a user would."""
-    with ExitStack() as stack:
-        cluster = stack.enter_context(LocalCluster(n_workers=0, **LOOPBACK))
-        client = stack.enter_context(Client(cluster, set_as_default=False))
-
-        def add_worker(*options, module="distributed.cli.dask_worker", **kwargs):
-            words = [sys.executable, "-m", module, cluster.scheduler_address, *PRIVATE_WORKER]
-            words += ["--host", "127.0.0.1", "--nthreads", 1, *options]
-            before = set(client.nthreads())
-            stack.enter_context(running(words, **kwargs))
-            client.wait_for_workers(len(before) + 1, timeout=60)
-            (address,) = set(client.nthreads()) - before
-            return address
-
-        yield client, add_worker
 
 
 @pytest.mark.parametrize("kind", ["emulated", pytest.param("dask-cuda", marks=pytest.mark.gpu)])
 def test_each_pool_gets_its_own_tasks(request, bare, long_store, undisturbed, tmp_path, kind):
     client, add_worker = bare
     if kind == "dask-cuda":
-        request.getfixturevalue("cupy")
+        request.getfixturevalue("dask_cuda")
         gpu = add_worker(module="dask_cuda.cli")
     else:
         gpu = add_worker("--resources", f"{EMULATED}=1")
@@ -58,7 +37,7 @@ def test_each_pool_gets_its_own_tasks(request, bare, long_store, undisturbed, tm
         spans.setdefault(
             (task["key"].removeprefix("cpu-").partition("-")[0], task["worker"]), []
         ).append(span)
-    worked = {place for place in spans if place[0] not in ("inspect", "screening")}
+    worked = {place for place in spans if place[0] not in ("inspect", "screening", "compare")}
     assert worked == {("neighbours", gpu), ("read", gpu), ("geometry", gpu), ("ripser", cpu)}
     first_ripser = min(span["start"] for span in spans["ripser", cpu])
     assert first_ripser < max(span["stop"] for span in spans["geometry", gpu])
@@ -71,7 +50,7 @@ def _received(dask_worker):
 
 
 @pytest.mark.gpu
-def test_cuda_never_starts_in_the_callers_process(cupy, store, tmp_path):
+def test_cuda_never_starts_in_the_callers_process(dask_cuda, store, tmp_path):
     script = (
         "import ctypes, sys, pmg_dask as pmg;"
         "assert 'CuPy' in pmg.sweep(*sys.argv[1:]).attrs['devices'];"
