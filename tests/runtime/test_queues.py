@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import pytest
 
 import pmg_dask as pmg
 from pmg_dask.runtime.clusters import slurm_jobs
+from pmg_dask.runtime.clusters.kube_api import connect
 from pmg_dask.runtime.notices import Notices
 
 TIMEOUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
@@ -93,20 +95,21 @@ def test_a_controller_that_never_answers(slurm):
         slurm.pass_time(120, sbatch=TIMEOUT, squeue=TIMEOUT)
 
 
-def test_a_busy_api_server_is_asked_again(tmp_path, monkeypatch):
+@pytest.fixture
+def api_server(tmp_path, monkeypatch):
+    """It answers with the `statuses` that a test gives it, and then refuses everything."""
     pytest.importorskip("kr8s", reason="needs the kubernetes extra")
-    from pmg_dask.runtime.clusters.kube_api import connect
-
-    statuses = iter([200, 429, 200, 403])
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(next(statuses, 403))
+            server.paths.append(self.path)
+            self.send_response(server.statuses.pop(0) if server.statuses else 403)
             self.end_headers()
             self.wfile.write(b'{"gitVersion": "v1.34.3", "items": [1], "message": "no"}')
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.statuses, server.paths = [], []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         config = {
             "clusters": [
                 {"name": "a", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}
@@ -118,8 +121,24 @@ def test_a_busy_api_server_is_asked_again(tmp_path, monkeypatch):
         (tmp_path / "config").write_text(json.dumps(config))
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        with connect("default") as api:
-            assert api.items("v1", "pods") == [1]
-            with pytest.raises(pmg.ClusterError, match="Kubernetes refuses: no"):
-                api.items("v1", "pods")
+        yield server
         server.shutdown()
+
+
+def test_a_busy_api_server_is_asked_again(api_server):
+    api_server.statuses = [200, 429, 200]
+    with connect("default") as api:
+        assert api.items("v1", "pods") == [1]
+        with pytest.raises(pmg.ClusterError, match="Kubernetes refuses: no"):
+            api.items("v1", "pods")
+
+
+def test_a_refused_forwarding_closes_its_connection(api_server):
+    api_server.statuses = [200, 200]
+    with connect("default") as api:
+        api.items("v1", "pods")
+        with api.forwarding("gone", 8787) as port:
+            for _ in range(2):
+                with socket.create_connection(("127.0.0.1", port), timeout=10) as tab:
+                    assert tab.recv(1) == b""
+    assert sum("portforward" in path for path in api_server.paths) == 2

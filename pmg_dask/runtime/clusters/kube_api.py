@@ -1,21 +1,25 @@
 """Requests to Kubernetes that outlast a busy server, and port forwarding that can be stopped.
 
-kr8s finds the server and the credentials. Its own forwarding tries a refused connection again
-without end, and from Python 3.12 cannot stop while a browser is connected.
+kr8s finds the server and the credentials. It does not ask a busy server again, and its blocking
+calls have no dry run. Its own forwarding tries a refused connection again without pause or end,
+and from Python 3.12 cannot stop while a browser is connected.
 """
 
 from __future__ import annotations
 
-import asyncio
 import json
-import threading
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from pmg_dask.errors import ClusterError
 from pmg_dask.runtime.clusters.base import LOOPBACK
+
+if TYPE_CHECKING:
+    from anyio.abc import SocketStream
+    from anyio.from_thread import BlockingPortal
 
 _REQUEST_SECONDS = 20
 _RETRY_SECONDS = 60
@@ -36,8 +40,8 @@ class Refusal(ApiFault):
 class Api:
     """One namespace. Make it with `connect`."""
 
-    def __init__(self, namespace: str, loop: asyncio.AbstractEventLoop) -> None:
-        self._namespace, self._loop = namespace, loop
+    def __init__(self, namespace: str, portal: BlockingPortal) -> None:
+        self._namespace, self._portal = namespace, portal
         self._api: Any = None
 
     def request(
@@ -51,7 +55,7 @@ class Api:
         while True:
             is_first, fault = self._api is None, ApiFault()
             try:
-                return self._run(self._request(method, version, path, body, parameters))
+                return self._portal.call(self._request, method, version, path, body, parameters)
             except kr8s.ServerError as error:
                 status = error.response.status_code if error.response is not None else 0
                 fault = Refusal(str(error), status)
@@ -82,20 +86,22 @@ class Api:
 
     @contextmanager
     def forwarding(self, pod: str, port: int) -> Iterator[int]:
-        """A port on loopback that leads to one of a pod's."""
+        """A port on loopback that leads to one of a pod's. Its connections are cut at the end."""
+        import anyio.abc
 
-        async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            try:
-                with suppress(Exception, asyncio.CancelledError):  # its user sees it close
-                    await self._forward(pod, port, reader, writer)
-            finally:
-                writer.close()
+        async def serve() -> None:
+            async with listener, anyio.create_task_group() as connections:
+                while True:
+                    with suppress(OSError):  # a connection that fails must not end the others
+                        connections.start_soon(self._forward, pod, port, await listener.accept())
 
-        server = self._run(asyncio.start_server(serve, LOOPBACK, 0))
+        bound = self._portal.call(partial(anyio.create_tcp_listener, local_host=LOOPBACK))
+        listener = cast(anyio.abc.SocketListener, bound.listeners[0])
+        serving = self._portal.start_task_soon(serve)
         try:
-            yield int(server.sockets[0].getsockname()[1])
+            yield listener.extra(anyio.abc.SocketAttribute.local_port)
         finally:
-            self._loop.call_soon_threadsafe(server.close)
+            serving.cancel()
 
     def _if_there(self, method: str, version: str, path: str, **parameters: str) -> bool:
         try:
@@ -105,9 +111,6 @@ class Api:
                 raise
             return False
         return True
-
-    def _run(self, call: Coroutine[Any, Any, Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
     async def _request(
         self, method: str, version: str, path: str, body: Any, parameters: dict[str, str]
@@ -128,58 +131,40 @@ class Api:
         ) as response:
             return response.json()
 
-    async def _forward(
-        self, pod: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    async def _forward(self, pod: str, port: int, client: SocketStream) -> None:
         """A message begins with its channel: 0 for data, 1 for errors. Each first has the port."""
+        import anyio
 
-        async def send(socket: Any) -> None:
-            while data := await reader.read(2**16):
+        async def send() -> None:
+            async for data in client:
                 await socket.send_bytes(b"\0" + data)
+            tasks.cancel_scope.cancel()
 
-        async def receive(socket: Any) -> None:
+        async def receive() -> None:
             opened = set()
             while True:
                 message = await socket.receive_bytes()
                 if message[0] not in opened:
                     opened.add(message[0])
                 elif message[0]:
-                    return
+                    raise ConnectionError(message[1:])
                 else:
-                    writer.write(message[1:])
-                    await writer.drain()
+                    await client.send(message[1:])
 
         where = {"namespace": self._namespace, "url": f"pods/{pod}/portforward"}
-        async with self._api.open_websocket(**where, params={"ports": str(port)}) as socket:
-            both = [asyncio.ensure_future(each(socket)) for each in (send, receive)]
-            try:
-                await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for each in both:
-                    each.cancel()
-                await asyncio.gather(*both, return_exceptions=True)
+        websocket = self._api.open_websocket(**where, params={"ports": str(port)})
+        with suppress(Exception):  # the client sees its connection close
+            async with client, websocket as socket, anyio.create_task_group() as tasks:
+                tasks.start_soon(send)
+                tasks.start_soon(receive)
 
 
 @contextmanager
 def connect(namespace: str) -> Iterator[Api]:
-    """The connections that are still open at the end, such as a browser's, are cut."""
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
+    from anyio.from_thread import start_blocking_portal
 
-    async def cut() -> None:
-        if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in others:
-                task.cancel()
-            await asyncio.wait(others, timeout=2)
-        loop.stop()
-
-    try:
-        yield Api(namespace, loop)
-    finally:
-        asyncio.run_coroutine_threadsafe(cut(), loop)
-        thread.join()
-        loop.close()
+    with start_blocking_portal() as portal:
+        yield Api(namespace, portal)
 
 
 def _plural(manifest: dict[str, Any]) -> str:
