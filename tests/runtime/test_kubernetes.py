@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pmg_dask.runtime.clusters.kube_checks import RIGHTS
 from tests.helpers import command, refused
 
 pytest.importorskip("dask_kubernetes", reason="needs the kubernetes extra")
@@ -91,13 +90,3 @@ def test_a_gpu_pod_needs_main_memory_too(store, tmp_path, config):
         file.write('[kubernetes.gpu]\ngpus = 4\nmemory = "1Gi"\n')
     line = refused("run", store, "--out", tmp_path / "r", "--config", config, "--dry-run")
     assert "each GPU worker, beside its GPU, has 0.2 GiB" in line
-
-
-def test_the_shipped_role_grants_exactly_what_is_checked():
-    _, role, _ = yaml.safe_load_all((ROOT / "deploy" / "kubernetes-rbac.yaml").read_text())
-    granted = {
-        (*rule["apiGroups"], resource): rule["verbs"]
-        for rule in role["rules"]
-        for resource in rule["resources"]
-    }
-    assert granted == RIGHTS

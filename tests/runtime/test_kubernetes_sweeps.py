@@ -179,10 +179,26 @@ def test_what_could_never_start_is_refused_first(store, tmp_path, namespace, con
     admin(*claims)
     admin("delete", "-n", namespace, "pvc", "data")
     assert "has no volume claim 'data'" in refusal()
-    without = json.dumps([{"op": "remove", "path": "/rules/5"}])
-    admin("patch", "-n", namespace, "role", "pmg", "--type=json", "-p", without)
-    assert "may not create pods/portforward, get pods/portforward" in refusal()
     assert not admin("get", "-n", namespace, "jobs,daskclusters", "-o", "name")
+
+
+def test_each_right_of_the_shipped_role_is_tried_first(store, tmp_path, namespace, config):
+    _, role, _ = yaml.safe_load_all((DEPLOY / "kubernetes-rbac.yaml").read_text())
+    rights = [
+        rule | {"resources": [resource], "verbs": [verb]}
+        for rule in role["rules"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    ]
+    for right in rights:
+        (resource,), (verb,) = right["resources"], right["verbs"]
+        others = json.dumps({"rules": [each for each in rights if each != right]})
+        admin("patch", "-n", namespace, "role", "pmg", "-p", others)
+        submit = ["--submit"] if resource in ("daskjobs", "configmaps") else []
+        line = refused("run", store, "--out", tmp_path / "r", *config(), *submit)
+        assert f'cannot {verb} resource "{resource}"' in line
+        assert "deploy/kubernetes-rbac.yaml has the role" in line
+    assert not admin("get", "-n", namespace, "jobs,daskjobs,daskclusters,events", "-o", "name")
 
 
 def test_object_stores_take_turns(store, tmp_path, namespace, client):

@@ -8,6 +8,7 @@ and from Python 3.12 cannot stop while a browser is connected.
 from __future__ import annotations
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +34,10 @@ class Refusal(ApiFault):
     """The server's answer, with its HTTP status."""
 
     def __init__(self, message: str, status: int = 0) -> None:
+        # A full quota and a pod that is not admitted have the same status.
+        self.lacks_right = status == 403 and bool(re.search(r"cannot \w+ resource", message))
+        if self.lacks_right:
+            message += ": deploy/kubernetes-rbac.yaml has the role that a sweep needs"
         super().__init__(f"Kubernetes refuses: {message}")
         self.reason, self.status = message, status
 
@@ -47,7 +52,7 @@ class Api:
     def request(
         self, method: str, version: str, path: str, body: Any = None, **parameters: str
     ) -> dict[str, Any]:
-        """`path` is within the namespace, as in "pods/NAME", unless it begins with a slash."""
+        """`path` is within the namespace, as in "pods/NAME"."""
         import httpx
         import kr8s
 
@@ -74,12 +79,13 @@ class Api:
             "POST", manifest["apiVersion"], _plural(manifest), manifest, **parameters
         )
 
-    def delete(self, manifest: dict[str, Any]) -> None:
+    def delete(self, manifest: dict[str, Any], **parameters: str) -> None:
         path = f"{_plural(manifest)}/{manifest['metadata']['name']}"
-        self._if_there("DELETE", manifest["apiVersion"], path, propagationPolicy="Background")
+        parameters["propagationPolicy"] = "Background"
+        self.if_there("DELETE", manifest["apiVersion"], path, **parameters)
 
     def exists(self, version: str, path: str) -> bool:
-        return self._if_there("GET", version, path)
+        return self.if_there("GET", version, path)
 
     def items(self, version: str, kind: str, **selectors: str) -> list[dict[str, Any]]:
         return list(self.request("GET", version, kind, **selectors)["items"] or [])
@@ -103,7 +109,8 @@ class Api:
         finally:
             serving.cancel()
 
-    def _if_there(self, method: str, version: str, path: str, **parameters: str) -> bool:
+    def if_there(self, method: str, version: str, path: str, **parameters: str) -> bool:
+        """Make a request, and say whether its object was there."""
         try:
             self.request(method, version, path, **parameters)
         except Refusal as refusal:
@@ -124,8 +131,8 @@ class Api:
         async with self._api.call_api(
             method,
             version=version,
-            namespace=None if path.startswith("/") else self._namespace,
-            url=path.lstrip("/"),
+            namespace=self._namespace,
+            url=path,
             params=parameters,
             content=None if body is None else json.dumps(body),
         ) as response:

@@ -6,30 +6,12 @@ from collections.abc import Iterator
 
 from pmg_dask.errors import ClusterError
 from pmg_dask.runtime.clusters.kube_api import Api, Refusal
-from pmg_dask.runtime.clusters.manifests import Manifest
+from pmg_dask.runtime.clusters.manifests import DASK, OWNER_KINDS, Manifest, secret
 from pmg_dask.runtime.settings import Kubernetes
-
-RIGHTS = {
-    ("kubernetes.dask.org", "daskclusters"): ["create", "delete"],
-    ("kubernetes.dask.org", "daskjobs"): ["create", "delete"],
-    ("kubernetes.dask.org", "daskworkergroups"): ["create", "get"],
-    ("batch", "jobs"): ["create", "delete"],
-    ("apps", "deployments"): ["list"],
-    ("", "configmaps"): ["create"],
-    ("", "events"): ["list"],
-    ("", "persistentvolumeclaims"): ["get"],
-    ("", "pods"): ["create", "list"],
-    ("", "pods/portforward"): ["create", "get"],
-    ("", "secrets"): ["create"],
-}
-"""Verbs by API group and resource. deploy/kubernetes-rbac.yaml grants these and no more."""
-
-_ONLY_TO_SUBMIT = "daskjobs", "configmaps"
-_ONLY_TO_DRIVE = "daskclusters", "jobs", "pods/portforward"
 
 
 def check_all(api: Api, kube: Kubernetes, objects: list[Manifest], submits: bool) -> None:
-    _check_rights(api, kube, _ONLY_TO_DRIVE if submits else _ONLY_TO_SUBMIT)
+    _try_rights(api, kube, objects, submits)
     for claim in kube.volumes.values():
         if not api.exists("v1", f"persistentvolumeclaims/{claim}"):
             raise ClusterError(f"the namespace {kube.namespace} has no volume claim {claim!r}")
@@ -51,30 +33,27 @@ def is_full_quota(message: str) -> bool:
     return "exceeded quota" in message
 
 
-def _check_rights(api: Api, kube: Kubernetes, unused: tuple[str, ...]) -> None:
-    lacking = []
-    for (group, resource), verbs in RIGHTS.items():
-        main, _, part = resource.partition("/")
-        for verb in verbs if resource not in unused else ():
-            asked = {"group": group, "resource": main, "subresource": part, "verb": verb}
-            review = {"spec": {"resourceAttributes": asked | {"namespace": kube.namespace}}}
-            path = "/selfsubjectaccessreviews"
-            if not api.request("POST", "authorization.k8s.io/v1", path, review)["status"][
-                "allowed"
-            ]:
-                lacking.append(f"{verb} {resource}")
-    if lacking:
-        raise ClusterError(
-            f"in the namespace {kube.namespace} you may not {', '.join(lacking)}: "
-            "deploy/kubernetes-rbac.yaml has the role that a sweep needs"
-        )
+def _try_rights(api: Api, kube: Kubernetes, objects: list[Manifest], submits: bool) -> None:
+    """Make a sweep's requests to no effect. A right is checked before an object is looked for."""
+    for manifest in [secret(kube, {}), *objects]:
+        _refusal(api, manifest)
+        if manifest["kind"] in OWNER_KINDS:
+            api.delete(manifest, dryRun="All")
+    for version, kind in ("v1", "pods"), ("v1", "events"), ("apps/v1", "deployments"):
+        api.items(version, kind, limit="1")
+    api.exists(DASK, f"daskworkergroups/{kube.name}-default")
+    if not submits:
+        for method in "GET", "POST":
+            api.if_there(method, "v1", f"pods/{kube.name}-scheduler/portforward")
 
 
 def _refusal(api: Api, manifest: Manifest) -> Refusal | None:
-    """What the server would say if this were created."""
+    """What the server would say if this were created. Raises if the user may not create it."""
     try:
         api.create(manifest, dryRun="All")
     except Refusal as refusal:
+        if refusal.lacks_right:
+            raise
         return refusal
     return None
 

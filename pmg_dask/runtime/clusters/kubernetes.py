@@ -165,7 +165,7 @@ def _create(
                 409: f"`kubectl delete {kind} {name}`, or set another kubernetes.name",
             }.get(refusal.status)
             raise ClusterError(f"{refusal}: {hint}" if hint else str(refusal)) from refusal
-        if manifest["kind"] in ("Job", "DaskJob", "DaskCluster"):
+        if manifest["kind"] in manifests.OWNER_KINDS:
             undo.callback(api.delete, manifest)
         return made
 

@@ -17,6 +17,7 @@ KEYS, CONFIG = "/etc/pmg/keys", "/etc/pmg/config"
 DASK = "kubernetes.dask.org/v1"
 CLUSTER_LABEL, COMPONENT_LABEL = "dask.org/cluster-name", "dask.org/component"
 RUNNER_VARIABLE = "PMG_DASK_RUNNER"
+OWNER_KINDS = "Job", "DaskJob", "DaskCluster"  # deleting these deletes the rest
 
 _GPU_TAINT = "nvidia.com/gpu"
 _GRACE_SECONDS = 60  # for which a cluster outlives its driver
