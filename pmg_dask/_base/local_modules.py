@@ -1,11 +1,12 @@
 """The modules that the user's code imports from files of their own, as opposed to libraries.
 
 Results depend on these too, so they enter digests, and a changed one is never used from memory.
+They are found without running the code: a function may import one only when it is called, and a
+model's file may run only on a worker.
 """
 
 from __future__ import annotations
 
-import ast
 import importlib.util
 import sys
 import sysconfig
@@ -14,7 +15,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
+from modulefinder import ModuleFinder
 from pathlib import Path
+from types import CodeType
 from typing import TypeAlias
 
 import xxhash
@@ -69,7 +72,7 @@ def imported_by(names: Iterable[str], folder: Path | None = None) -> Modules:
         spec = _find(name, folder)
         if spec and spec.origin and is_local(file := Path(spec.origin)) and file.is_file():
             modules[name] = file.absolute()
-            waiting += names_imported(file, spec.parent or "")
+            waiting += names_imported(file, name if spec.submodule_search_locations else parent)
     return dict(sorted(modules.items()))
 
 
@@ -80,18 +83,25 @@ def names_imported(file: Path, package: str = "") -> tuple[str, ...]:
 
 @lru_cache(4096)
 def _names_imported(file: Path, version: object, package: str) -> tuple[str, ...]:
-    names = []
-    with suppress(SyntaxError, ValueError):  # running the file will say so
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                with suppress(ImportError):  # a relative import, outside any package
-                    base = importlib.util.resolve_name(
-                        "." * node.level + (node.module or ""), package
-                    )
-                    names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return tuple(names)
+    try:
+        code = compile(file.read_bytes(), file, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):  # running the file will say so
+        return ()
+    return tuple(names_in_code(code, package))
+
+
+def names_in_code(code: CodeType, package: str = "") -> Iterator[str]:
+    """The same, for compiled code: a function from a notebook has no file."""
+    for kind, parts in ModuleFinder().scan_opcodes(code):
+        if kind != "store":
+            members, name = parts[-2:]
+            level = parts[0] if kind == "relative_import" else 0
+            with suppress(ImportError):  # a relative import, outside any package
+                base = importlib.util.resolve_name("." * level + name, package)
+                yield from [base, *(f"{base}.{member}" for member in members or ())]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from names_in_code(constant, package)
 
 
 def _find(name: str, folder: Path | None) -> ModuleSpec | None:
@@ -99,14 +109,8 @@ def _find(name: str, folder: Path | None) -> ModuleSpec | None:
     parent, _, last = name.rpartition(".")
     if parent:
         spec = _find(parent, folder)
-        paths = list(spec.submodule_search_locations or ()) if spec else []
-        for path in paths:
-            for file in Path(path, last, "__init__.py"), Path(path, f"{last}.py"):
-                if file.is_file():
-                    return importlib.util.spec_from_file_location(name, file)
-        namespace = ModuleSpec(name, None, is_package=True)
-        namespace.submodule_search_locations = [str(Path(path, last)) for path in paths]
-        return namespace
+        paths = spec.submodule_search_locations if spec else None
+        return PathFinder.find_spec(last, list(paths or ()))
     ordinary = [path for path in sys.path if path not in _FOLDERS]
     if spec := PathFinder.find_spec(name, [*ordinary, *([str(folder)] if folder else [])]):
         return spec

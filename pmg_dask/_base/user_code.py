@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import importlib
 import importlib.util
 import inspect
@@ -24,6 +23,7 @@ from pmg_dask._base.local_modules import (
     is_local,
     make_importable,
     names_imported,
+    names_in_code,
 )
 from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError, PmgError, explain
@@ -131,12 +131,7 @@ class _Recorder(cloudpickle.Pickler):
         elif isinstance(obj, FunctionType | type):
             self.modules.add(obj.__module__ or "builtins")
         elif isinstance(obj, CodeType):
-            imported = ""
-            for instruction in dis.get_instructions(obj):
-                if instruction.opname == "IMPORT_NAME":
-                    self.modules.add(imported := instruction.argval)
-                elif instruction.opname == "IMPORT_FROM":
-                    self.modules.add(f"{imported}.{instruction.argval}")
+            self.modules.update(names_in_code(obj))
         self.modules.discard("__main__")
         return super().reducer_override(obj)
 
@@ -147,7 +142,7 @@ def _joined_digests(files: Iterable[Path]) -> str:
 
 @lru_cache(8)
 def _run_file(path: Path, digests: str) -> ModuleType:
-    """Run a file as a module."""
+    """Run a file as a module. `runpy` would not leave it where `inspect` and `pickle` look."""
     module = ModuleType(f"pmg_user_{xxhash.xxh3_64_hexdigest(digests.encode())}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module

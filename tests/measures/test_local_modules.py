@@ -41,11 +41,7 @@ def test_a_measure_in_one_process(client, monkeypatch, capsys, source, reference
     if reference == "mine:size":
         monkeypatch.syspath_prepend("code")
     for size in "1", "2.5", "2.5":
-        if (
-            not Path("code/lab/deep.py").exists()
-            or size not in Path("code/lab/deep.py").read_text()
-        ):
-            set_size(size)
+        set_size(size)
         capsys.readouterr()
         assert pmg.sweep("store", "results", client, measures=reference)["size"].item() == float(
             size
@@ -67,8 +63,8 @@ def test_a_function_from_a_notebook(client, monkeypatch):
     exec(MEASURES[2], scope)
     for size in "1", "2.5":
         set_size(size)
-        found = pmg.sweep("store", "results", client, measures=[scope["size"]], progress=False)
-        assert found["size"].item() == float(size)
+        dataset = pmg.sweep("store", "results", client, measures=[scope["size"]], progress=False)
+        assert dataset["size"].item() == float(size)
 
 
 def test_a_models_factory(client):
@@ -78,8 +74,38 @@ def test_a_models_factory(client):
     for inner, matched in ("0.8", 1), ("0.01", 0):
         set_size(inner)
         step = sweep_step("code/mine.py:build", max_dim=1)
-        found = pmg.sweep("store", "results", client, measures=[step], progress=False)
-        assert found.n_matched.item() == matched
+        dataset = pmg.sweep("store", "results", client, measures=[step], progress=False)
+        assert dataset.n_matched.item() == matched
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import lab.parts.inner.leaf",
+        "from lab.parts.inner import leaf",
+        "from lab.parts.inner.leaf import SIZE as size",
+    ],
+)
+def test_a_models_digest_follows_its_imports_and_runs_nothing(statement):
+    Path("code/lab/parts/inner").mkdir(parents=True)  # neither has an __init__.py
+    Path("code/lab/parts/inner/leaf.py").write_text("def size():\n    from ... import far")
+    Path("code/mine.py").write_text(f"import only_on_workers\ndef build():\n    {statement}")
+    digest = sweep_step("code/mine.py:build").run_key
+    Path("code/lab/far.py").write_text("SIZE = 1")
+    before = digest({})
+    for unused in "code/notes.py", "code/lab/notes.py":
+        Path(unused).write_text("SIZE = 1")
+    assert digest({}) == before
+    Path("code/lab/far.py").write_text("SIZE = 2.5")
+    assert digest({}) != before
+    assert "lab" not in sys.modules
+
+
+def test_a_class_in_a_file_has_its_source():
+    Path("code/mine.py").write_text(
+        "import inspect\nclass Net: pass\ndef size(x): return len(inspect.getsource(Net))"
+    )
+    assert pmg.measure(circle(), "code/mine.py:size") == {"size": len("class Net: pass\n")}
 
 
 def test_two_folders_each_have_their_own_helper():
