@@ -129,8 +129,10 @@ def make_importable(modules: Modules, folder: Path | None = None) -> None:
         for root in [*([folder] if folder else []), *_roots(modules)]:
             _add_to_path(str(root))
         if any(_is_stale(name, file) for name, file in modules.items()):
-            for name in modules:  # the others may hold names from the stale one
+            for name, file in modules.items():  # the others may hold names from the stale one
                 sys.modules.pop(name, None)
+                with suppress(OSError):  # Python trusts it if the size and the second are the same
+                    Path(importlib.util.cache_from_source(str(file))).unlink()
         _DIGESTS_IN_USE.update({file: file_digest(file) for file in modules.values()})
 
 

@@ -1,5 +1,6 @@
 """A measure or a model is computed again when a local module that it imports changes."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -106,6 +107,16 @@ def test_a_class_in_a_file_has_its_source():
         "import inspect\nclass Net: pass\ndef size(x): return len(inspect.getsource(Net))"
     )
     assert pmg.measure(circle(), "code/mine.py:size") == {"size": len("class Net: pass\n")}
+
+
+def test_an_edit_that_keeps_the_size_and_the_second(monkeypatch):
+    """Python would take the old bytecode from __pycache__."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    Path("code/mine.py").write_text(MEASURES[1])
+    for size in 1, 2:
+        set_size(size)
+        os.utime("code/lab/deep.py", (1e9, 1e9))
+        assert pmg.measure(circle(), "code/mine.py:size") == {"size": size}
 
 
 def test_two_folders_each_have_their_own_helper():
