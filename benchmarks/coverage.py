@@ -7,7 +7,7 @@ import pmg_dask as pmg
 from benchmarks.common import show
 from benchmarks.studies import pairs, turns
 from pmg_dask.analysis import resampling
-from pmg_dask.analysis.estimates import estimate
+from pmg_dask.diagnosis.estimates import estimate
 
 MEASURES = ["tle", "mle", "paper_curvature", "curvature", "fine_holes", "fine_total_persistence"]
 MEASURES += ["variance", "participation_ratio", "nearest_mean_distance", "cdnv"]

@@ -8,9 +8,8 @@ from scipy.special import softmax
 import pmg_dask as pmg
 from benchmarks.common import show, timed
 from benchmarks.studies import Split, everything, pairs, turns
-from pmg_dask.analysis.diagnosis import diagnoses
 from pmg_dask.analysis.tables import rows_table
-from pmg_dask.pipeline.answers import as_one
+from pmg_dask.diagnosis.classes import diagnoses
 
 
 def analysed(split, name, measures="purity"):
@@ -36,7 +35,7 @@ def forecast(quick):
             "tle": trained.tle.where(trained.comparable).values.ravel(),
             "cleanlab": quality.sort_values("Class Index")["Label Quality Score"].to_numpy(),
         }
-        hits, confused = diagnoses(as_one([trained, analysed(test, "test")]))[0].rival_hits()
+        hits, confused = diagnoses(pmg.combine([trained, analysed(test, "test")]))[0].rival_hits()
         row = {"study": name} | {each: size_of_r(x, truth) for each, x in scores.items()}
         forecasts.append(row | {"rival right": hits / confused, "of classes": confused})
         estimates.append({"study": name} | few_labels(trained, test, rng, 5 if quick else 40))

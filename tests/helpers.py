@@ -14,10 +14,10 @@ import xarray as xr
 
 from pmg_dask import cli
 from pmg_dask._base.axes import AXES, place
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.store.sources import InMemory
 
 PMG = [sys.executable, "-m", "pmg_dask"]

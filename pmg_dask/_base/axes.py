@@ -26,6 +26,7 @@ ABOUT_CELLS = {
     "layer_depth": "The layer's place in its network, where that is known",
     "duplicate_rows": "The first 1,000 duplicates, by their rows in the user's data",
     "wild_rows": "The first 1,000 wild rows, numbered in the same way",
+    "cell_id": "Names the cell in the tables that the results carry",
 }
 """The variables that results hold beside the measures."""
 

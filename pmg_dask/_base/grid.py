@@ -81,6 +81,14 @@ def cell_table(
     return pd.DataFrame({name: take(dataset[name], index) for name in [*index, *present]})
 
 
+def by_cell(dataset: xr.Dataset) -> xr.Dataset:
+    """The same results along one dimension, `cell`, on which the axes are coordinates."""
+    index = occupied(dataset["n_samples"])
+    coords = {axis: ("cell", dataset[axis].values[at]) for axis, at in index.items()}
+    variables = {name: ("cell", take(array, index), array.attrs) for name, array in dataset.items()}
+    return xr.Dataset(variables, coords, dataset.attrs)
+
+
 class _Cells(BackendArray):
     """An array that is blank apart from its cells."""
 

@@ -12,8 +12,8 @@ import xarray as xr
 from pmg_dask.analysis import formulas
 from pmg_dask.analysis.controls import BASELINES, Names, explained_variance, usable_controls
 from pmg_dask.analysis.correlation import Correlations
+from pmg_dask.analysis.final_runs import leads
 from pmg_dask.analysis.groups import with_selected_axes
-from pmg_dask.analysis.leads import leads
 
 CLAIMS = {
     "dimension": ("tle", "mle"),

@@ -14,8 +14,8 @@ import xarray as xr
 from pmg_dask._base.axes import describe, is_training
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis import formulas, resampling
+from pmg_dask.analysis.final_runs import at_the_end, by_model
 from pmg_dask.analysis.groups import Group, groups, mean_over_seeds, measure_names
-from pmg_dask.analysis.leads import at_the_end, by_model
 from pmg_dask.analysis.resampling import Interval
 from pmg_dask.errors import InputError
 

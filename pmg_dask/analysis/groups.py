@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -169,11 +168,6 @@ def cells_of(dataset: xr.Dataset, group: Group, name: str) -> np.ndarray:
     return cells.isel(seed=group.seeds).compute().transpose("seed", "label").values
 
 
-def parsed(text: Any, otherwise: Any) -> Any:
-    """A cell of a variable that holds JSON. One without is empty, or NaN after a merge."""
-    return json.loads(text) if text and isinstance(text, str) else otherwise
-
-
 def measure_names(dataset: xr.Dataset) -> list[str]:
     return [name for name in dataset.attrs.get("measures", "").split() if name in dataset]
 
@@ -201,6 +195,8 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
     names = list(dict.fromkeys([*measure_names(dataset), *(n for n in also if n in dataset)]))
     if not set(_REQUIRED) <= set(dataset) or not names:
         raise InputError("this is not a Dataset of results from analyze, sweep or open_results")
+    if "cell" in dataset.dims:
+        raise InputError("this Dataset is listed by cell: read its folder with pmg.open_results")
     axes, index = group_axes(dataset), occupied(dataset["n_samples"])
     columns = {
         name: take(dataset[name], index).astype(float)

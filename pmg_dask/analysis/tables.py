@@ -15,11 +15,10 @@ from pmg_dask._base.grid import cell_table, is_mostly_empty, occupied
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.correlation import PERMUTATIONS, correlate
-from pmg_dask.analysis.groups import groups, measure_names, parsed
+from pmg_dask.analysis.groups import groups, measure_names
 from pmg_dask.errors import InputError
-from pmg_dask.measures.between import OVERLAP
 
-_ROW_LISTS = {"duplicate_rows": "duplicate", "wild_rows": "wild"}
+_NOT_EXPORTED = "duplicate_rows", "wild_rows", "cell_id"
 _NETCDF_PLACES = 2**20
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -31,7 +30,7 @@ _LATEX = str.maketrans(
 
 def measures_table(dataset: xr.Dataset) -> pd.DataFrame:
     """One row per cell."""
-    frame = cell_table(dataset.drop_vars([*_ROW_LISTS, *OVERLAP.lists], errors="ignore"))
+    frame = cell_table(dataset.drop_vars(_NOT_EXPORTED, errors="ignore"))
     first = ["model", "seed", "label", "accuracy", *measure_names(dataset), *AXES, *ABOUT_CELLS]
     return _arrange(frame, first)
 
@@ -58,41 +57,6 @@ def bands_table(dataset: xr.Dataset) -> pd.DataFrame:
     if not rows:
         raise InputError("the classes are of about one size, so there is no head or tail")
     return pd.DataFrame(rows)
-
-
-def rows_table(dataset: xr.Dataset) -> pd.DataFrame:
-    """One row per row of the user's data that is worth a look, and kind of finding."""
-    if not _ROW_LISTS.keys() <= set(dataset):
-        raise InputError("these results list no rows: run the sweep again, to its end")
-    cells = cell_table(dataset, [*_ROW_LISTS, "rows_to_check"])
-    axes, rows = list(map(str, dataset["wild_rows"].dims)), []
-    for cell in cells.to_dict("records"):
-        entries = parsed(cell.get("rows_to_check"), [])
-        if not entries:  # the run's neighbours were not found, and screening is all there is
-            for name, kind in _ROW_LISTS.items():
-                numbers = cell[name].split() if isinstance(cell[name], str) else []
-                entries += [{"row": int(number), "kind": kind} for number in numbers]
-        rows += [{axis: cell[axis] for axis in axes} | entry for entry in entries]
-    columns = [*axes, "row", "kind", "id", "other_row", "other_id", "other_label"]
-    frame = pd.DataFrame(rows, columns=columns, dtype=object).convert_dtypes()
-    return frame.astype({"row": int}).drop(
-        columns=[c for c in ("id", "other_id") if frame[c].isna().all()]
-    )
-
-
-def confusions_table(dataset: xr.Dataset) -> pd.DataFrame:
-    """One row per cell and class that some of its rows were taken for."""
-    if "confusions" not in dataset:
-        raise InputError("these results keep no confusions: run with the measure purity")
-    cells = cell_table(dataset, ["confusions", "n_samples"])
-    axes = list(map(str, dataset["confusions"].dims))
-    rows = [
-        {axis: cell[axis] for axis in axes}
-        | {"predicted": name, "count": count, "share": count / cell["n_samples"]}
-        for cell in cells.to_dict("records")
-        for name, count in parsed(cell["confusions"], {}).items()
-    ]
-    return pd.DataFrame(rows, columns=[*axes, "predicted", "count", "share"])
 
 
 def _arrange(frame: pd.DataFrame, first: list[str]) -> pd.DataFrame:

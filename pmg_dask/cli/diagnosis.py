@@ -22,7 +22,7 @@ def classes(
 ) -> None:
     """Rank the classes by risk, with each one's rival and reason."""
     from pmg_dask._base.validation import split_names, unknown
-    from pmg_dask.analysis.diagnosis import diagnoses
+    from pmg_dask.diagnosis.classes import diagnoses
     from pmg_dask.report import diagnosis
 
     dataset = open_noting_gaps(results)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -164,6 +163,8 @@ class TableName(StrEnum):
     confusions = "confusions"
     bands = "bands"
     rows = "rows"
+    rivals = "rivals"
+    reasons = "reasons"
     sensitivity = "sensitivity"
     diagrams = "diagrams"
 
@@ -187,35 +188,26 @@ def export(
     controls: Controls = None,
 ) -> None:
     """Write a table as CSV, Parquet, LaTeX or NetCDF."""
-    from pmg_dask import correlate, diagnose, open_diagrams, pooled_correlations, verdicts
+    import pmg_dask as pmg
     from pmg_dask._base.validation import unknown
-    from pmg_dask.analysis import sensitivity, tables
+    from pmg_dask.analysis import tables
 
     writers = {".csv": tables.to_csv, ".parquet": tables.to_parquet, ".tex": tables.to_latex}
     suffix = (output and output.suffix.lower()) or ".csv"
     if suffix not in (endings := [*writers, ".nc"]):
         raise unknown("file ending", suffix, endings)
     dataset = open_noting_gaps(results)
-    frames: dict[str, Callable[[xr.Dataset], Any]] = {
-        "measures": tables.measures_table,
-        "correlations": partial(tables.correlations_table, controls=controls),
-        "verdicts": partial(verdicts, controls=controls),
-        "pooled": pooled_correlations,
-        "classes": diagnose,
-        "confusions": tables.confusions_table,
-        "bands": tables.bands_table,
-        "rows": tables.rows_table,
-        "sensitivity": sensitivity.sensitivity_table,
-        "diagrams": lambda _: open_diagrams(results),
-    }
-    if suffix != ".nc":
-        data = writers[suffix](frames[table](dataset))
-    elif table in ("measures", "correlations"):  # these keep their axes
-        data = tables.to_netcdf(
-            dataset if table == "measures" else correlate(dataset, controls=controls)
-        )
+    if suffix == ".nc" and table == "measures":  # this and the next keep their axes
+        data = tables.to_netcdf(dataset)
+    elif suffix == ".nc" and table == "correlations":
+        data = tables.to_netcdf(pmg.correlate(dataset, controls=controls))
     else:
-        data = tables.to_netcdf(tables.as_dataset(frames[table](dataset)))
+        frame = pmg.table(results if table == "diagrams" else dataset, table, controls=controls)
+        data = (
+            tables.to_netcdf(tables.as_dataset(frame))
+            if suffix == ".nc"
+            else writers[suffix](frame)
+        )
     write(output, data)
 
 

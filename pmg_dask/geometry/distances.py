@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmg_dask._base.arrays import Array, namespace, to_host
-from pmg_dask.geometry.selection import INFINITY, NO_NEIGHBOUR, keep_nearest
 from pmg_dask.geometry.stacking import Stack
 from pmg_dask.geometry.sums import product, squared_distance
+from pmg_dask.geometry.top_k import INFINITY, NO_NEIGHBOUR, keep_nearest
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step, whole, wide
 

@@ -1,6 +1,6 @@
 """The built-in measures. docs/measures.md defines each.
 
-Those that see a whole run are in `between`. To add one, write its step here and list it in `STEPS`.
+To add one, write its step here, or in a file of its own, and list it in `STEPS`.
 """
 
 from __future__ import annotations
@@ -18,8 +18,10 @@ from pmg_dask.geometry.dimension import local_dimensions, local_mle
 from pmg_dask.geometry.distances import Distances
 from pmg_dask.geometry.moments import between_classes, moments
 from pmg_dask.geometry.stacking import Stack
-from pmg_dask.measures.between import COLLAPSE, FEW_SHOT, LOGITS, OVERLAP
+from pmg_dask.measures.class_means import COLLAPSE, FEW_SHOT
+from pmg_dask.measures.margin import LOGITS
 from pmg_dask.measures.outcome import Outcome, Unfinished
+from pmg_dask.measures.purity import PURITY
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import (
     AcrossClasses,
@@ -372,7 +374,7 @@ STEPS: list[Step] = [
     DIAGRAM,
     MOMENTS,
     SEPARATION,
-    OVERLAP,
+    PURITY,
     LOGITS,
     FEW_SHOT,
     COLLAPSE,
@@ -387,7 +389,7 @@ DEFAULTS = (
     *("paper_curvature", "curvature", "curvature_fit", "gaussian_curvature"),
     *DIAGRAM.measures,
     *BASELINES,
-    *OVERLAP.measures,
+    *PURITY.measures,
     *LOGITS.measures,
 )
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from pmg_dask.measures.knn_graph import KnnGraph
+from pmg_dask.measures.scores import Scores
 
 
 class Reads(Flag):
@@ -32,6 +33,7 @@ class RunView:
     given_rows: np.ndarray  # where each stood in the user's data
     predictions: np.ndarray | None  # positions in `names`
     extras: Callable[[], Mapping[str, np.ndarray]]  # reads any ids and logits, once
+    scores: Callable[[], Scores | None]
     cloud: Callable[[int], np.ndarray]  # reads a class's usable rows, normalised if that is set
     graphs: Mapping[Reads, KnnGraph] = field(default_factory=dict)
     training: RunView | None = None  # with `Reads.KNN_IN_TRAINING`, if there is such a split

@@ -50,6 +50,13 @@ class Cost(NamedTuple):
     bytes: int = 0
 
 
+class Table(NamedTuple):
+    """A table that has any number of entries for each class, such as one for each other class."""
+
+    name: str
+    columns: Mapping[str, str | None]  # the pandas type of each, or None for the user's own ids
+
+
 def _as_saved(outcome: Outcome, settings: Settings) -> Outcome:
     return outcome
 
@@ -59,13 +66,18 @@ def _one_pass(n: int, p: int) -> Cost:
     return Cost(1e-4 + 1e-8 * n * p, 24 * n * p)
 
 
+def _over_the_graph(n: int, p: int, classes: int) -> Cost:
+    """The cost of a function that works through a run's kNN graph a few times."""
+    return Cost(4e-7 * n + 4e-5 * classes, 1200 * n)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
     """What every kind of step has."""
 
     name: str
     version: int | str  # change it whenever the outcomes change, so that saved ones are redone
-    measures: Mapping[str, str]  # the meaning of each, by name
+    measures: Mapping[str, str] = field(default_factory=dict)  # the meaning of each, by name
     parameters: tuple[str, ...] = ()  # the settings that its saved outcomes depend on
 
     # Turns a saved outcome into the measures. The settings that only this needs, such as tau,
@@ -188,13 +200,13 @@ class WholeRun(ClassStep):
 
     sees: Sees = Sees.STORED
     function: Callable[[RunView, Settings], Sequence[Outcome]]
-    run_cost: Callable[[int, int, int], Cost]  # given the run's rows, features and classes
     reads: Reads = Reads.ROWS
+    run_cost: Callable[[int, int, int], Cost] = _over_the_graph  # given rows, features and classes
 
-    # Further variables of the Dataset, which are no measures: the meanings of some of an
-    # outcome's values, and of some of its data, which are text.
+    # The meanings of values that become variables of the Dataset, and are no measures.
     figures: Mapping[str, str] = field(default_factory=dict)
-    lists: Mapping[str, str] = field(default_factory=dict)
+    # An outcome's data holds the class's entries under the table's name, as a list of tuples.
+    table: Table | None = None
 
     @property
     def reads_a_graph(self) -> bool:

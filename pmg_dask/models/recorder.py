@@ -11,14 +11,14 @@ import xarray as xr
 from torch import nn
 
 from pmg_dask._base.files import Location
-from pmg_dask.analysis.diagnosis import classes_table
 from pmg_dask.analysis.groups import groups
+from pmg_dask.diagnosis.classes import classes_table
 from pmg_dask.errors import InputError
-from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.models.extraction import Extracted, extract
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.in_memory import measure_here
+from pmg_dask.plan.recipe import Measures, Recipe
 from pmg_dask.store.embeddings import Store
 
 _WEAKEST = 5

@@ -10,15 +10,15 @@ import numpy as np
 from pmg_dask._base.arrays import on_gpu
 from pmg_dask._base.axes import is_training, place
 from pmg_dask._base.devices import on_own_device
-from pmg_dask.analysis.balancing import Balance
-from pmg_dask.analysis.leads import at_the_end, by_model
+from pmg_dask.analysis.final_runs import at_the_end, by_model
+from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.errors import InputError
 from pmg_dask.importing.extras import extras_of
-from pmg_dask.measures.head import Head
-from pmg_dask.measures.recipe import Recipe
+from pmg_dask.measures.scores import Scores
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
-from pmg_dask.results.balances import Risks, balance_of, head_of, held_out_head, risks_in
+from pmg_dask.plan.recipe import Recipe
+from pmg_dask.results.balances import Risks, balance_of, held_out_scores, risks_in, scores_of
 from pmg_dask.results.tally import Tally
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.embeddings import Store
@@ -84,10 +84,12 @@ def balance(
             raise InputError("held_out must be a pair: the labels, and the logits")
         scores = _as_logits(held_out[1])
         classes = group_rows(len(scores), held_out[0], scores, class_names)
-        other = Head.of(extras_of(len(scores), classes, None, scores), classes.names, classes.sizes)
+        other = Scores.of(
+            extras_of(len(scores), classes, None, scores), classes.names, classes.sizes
+        )
     source = InMemory([run], [arrays])
     risks = _risks(run, source, on_gpu(arrays.embeddings))
-    result = balance_of(head_of(run, source), risks, budget, other)
+    result = balance_of(scores_of(run, source), risks, budget, other)
     return result if details else result.offsets
 
 
@@ -108,7 +110,7 @@ def balance_store(
         )
     for members in by_model(training):
         for run in (training[i] for i in at_the_end(training, members).groups):
-            head, held_out = head_of(run, store), held_out_head(run, runs, store)
+            head, held_out = scores_of(run, store), held_out_scores(run, runs, store)
             risks = (swept and risks_in(swept, run)) or _risks(run, store, gpu=False)
             axes = {axis: value for axis, value in run.axes.items() if axis != "split"}
             yield axes, balance_of(head, risks, budget, held_out, use_held_out)

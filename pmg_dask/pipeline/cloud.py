@@ -18,12 +18,12 @@ from pmg_dask.geometry.stacking import Stack, stack
 from pmg_dask.measures import engine
 from pmg_dask.measures.auto_k import choose_k
 from pmg_dask.measures.builtin import CURVATURE, DIAGRAM, DIMENSION, MLE_ALONE, bars_of, catalogue
-from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.sampling import normalized
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import CloudInfo
 from pmg_dask.pipeline.loop import InProcess, Workload
 from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.recipe import Measures, Recipe
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import OneCloud
 from pmg_dask.topology.graph import Graph

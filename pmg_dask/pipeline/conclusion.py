@@ -9,7 +9,7 @@ import xarray as xr
 from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis import sensitivity
 from pmg_dask.pipeline.loop import Workload
-from pmg_dask.results.dataset import statuses, to_dataset
+from pmg_dask.results.dataset import statuses, to_dataset, to_variables
 from pmg_dask.results.intervals import with_intervals
 from pmg_dask.store.sources import Source
 
@@ -18,7 +18,7 @@ def dataset_of(workload: Workload, source: Source) -> xr.Dataset:
     dataset = to_dataset(workload.tally, source)
     if workload.tally.plan.recipe.settings.intervals:
         dataset = with_intervals(dataset, workload.tally, workload.halves)
-    others = {change: to_dataset(tally) for change, tally in workload.variants.items()}
+    others = {change: to_variables(tally) for change, tally in workload.variants.items()}
     return sensitivity.attach(dataset, others)
 
 

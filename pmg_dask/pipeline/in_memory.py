@@ -16,11 +16,11 @@ from pmg_dask._base.axes import place
 from pmg_dask._base.devices import check_context, on_own_device
 from pmg_dask._base.reference import described
 from pmg_dask.importing.extras import extras_of
-from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.loop import InProcess, Workload
 from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.recipe import Measures, Recipe
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import Arrays, InMemory, Source

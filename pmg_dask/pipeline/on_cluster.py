@@ -20,8 +20,7 @@ from pmg_dask.results.graphs import Graphs
 from pmg_dask.results.tally import ScreeningTally, Tally
 from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.dashboard import LivePage
-from pmg_dask.runtime.driver import Driver
-from pmg_dask.runtime.patience import Patience
+from pmg_dask.runtime.driver import Driver, OwnMeasure
 from pmg_dask.runtime.stages import CellStages, RunStages, Stages, TileStages
 from pmg_dask.runtime.workers import Pools
 
@@ -77,8 +76,8 @@ class _OnCluster:
                 which = f" for {names}" if names and len(recipe.steps) > 1 else ""
                 stage = f"{doing} {len(part):,} of {len(tally.cells):,} cells{which}."
                 self._monitor.begin(stage, part, "cells", is_prelude=not names)
-                patience = Patience(names, self._timeout) if names else None
-                yield from self._drive(part, stages, patience)
+                measure = OwnMeasure(names, self._timeout) if names else None
+                yield from self._drive(part, stages, measure)
 
     def search_memory(self, least: Sequence[TileWork]) -> float:
         self._pools.serve(Demand.of(self._store, least))
@@ -98,9 +97,9 @@ class _OnCluster:
         return self._drive(works, RunStages(self._store, tally.plan.recipe, graphs.read))
 
     def _drive(
-        self, works: Sequence[AnyWork], stages: Stages, patience: Patience | None = None
+        self, works: Sequence[AnyWork], stages: Stages, own: OwnMeasure | None = None
     ) -> Arrivals:
-        driver = Driver(self._pools, self._store, works, stages, patience)
+        driver = Driver(self._pools, self._store, works, stages, own)
         with closing(driver.run()) as ticks:
             for by_device in ticks:
                 yield from by_device.items()

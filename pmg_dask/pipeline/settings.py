@@ -21,7 +21,7 @@ class SweepSettings(Settings, ClusterSettings):
         default=None,
         gt=0,
         description="Seconds after which a measure of your own is stopped on one class. If unset, "
-        "a minute or 30 times the slowest so far, whichever is longer.",
+        "it takes as long as it needs.",
     )
 
     def of_measures(self) -> Settings:

@@ -12,11 +12,11 @@ import xarray as xr
 from pmg_dask._base.console import messages
 from pmg_dask._base.files import Folder, Location
 from pmg_dask._base.reference import described
-from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.loop import Workload
 from pmg_dask.pipeline.settings import SweepSettings
 from pmg_dask.plan.cost import Demand
+from pmg_dask.plan.recipe import Measures, Recipe
 from pmg_dask.plan.selection import make_plan
 from pmg_dask.report import terminal
 from pmg_dask.results.dataset import statuses

@@ -13,13 +13,13 @@ from pmg_dask._base.arrays import Array
 from pmg_dask._base.axes import describe, is_training
 from pmg_dask.measures.auto_k import choose_k, representatives
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.run_view import Reads
 from pmg_dask.measures.sampling import count_draws
 from pmg_dask.measures.screening import KINDS, SCREENING, rows_left_out
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import ClassStep
 from pmg_dask.plan.knn_tiles import Search
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.plan.screened import Screened
 from pmg_dask.plan.sizes import CommonSize, equal_sizes
 from pmg_dask.plan.whole_runs import RunStep

@@ -9,8 +9,8 @@ from pydantic import Field
 from pmg_dask._base.axes import AXES
 from pmg_dask._base.validation import Names, Section, unknown
 from pmg_dask.errors import InputError, StoreError
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run
 

@@ -14,9 +14,9 @@ from typing import NamedTuple, TypeVar
 from pmg_dask._base.arrays import Array
 from pmg_dask.measures import engine
 from pmg_dask.measures.outcome import Outcome, Unfinished
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.steps import ClassStep, CloudInfo, Cost
 from pmg_dask.plan.cells import Cell, name_of
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.plan.records import OnError, Record
 
 T = TypeVar("T")

@@ -14,13 +14,14 @@ from pmg_dask._base.arrays import to_host
 from pmg_dask._base.axes import describe
 from pmg_dask.measures.knn_graph import KnnGraph
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.run_view import Reads, RunView
 from pmg_dask.measures.sampling import samples
+from pmg_dask.measures.scores import Scores
 from pmg_dask.measures.screening import KINDS, rows_left_out
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import CloudInfo, Cost, Sees
 from pmg_dask.plan.knn_tiles import Search
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.plan.records import OnError, Record
 from pmg_dask.plan.screened import Screened
 from pmg_dask.store.sources import Source
@@ -138,6 +139,7 @@ def _view(source: Source, screened: Screened, settings: Settings) -> RunView:
         info = CloudInfo(run.sizes[c], left_out=rows_left_out(screened.outcomes[c]))
         return to_host(samples(source.clouds(run, [c])[0], info, Sees.DRAWS, settings)[0])
 
+    extras = cache(partial(source.extras, run))
     return RunView(
         names=source.class_names(run),
         sizes=np.array(run.sizes),
@@ -145,6 +147,7 @@ def _view(source: Source, screened: Screened, settings: Settings) -> RunView:
         odd={kind: screened.odd_rows(kind) for kind in KINDS},
         given_rows=given_rows,
         predictions=source.array(run, "predictions"),
-        extras=cache(partial(source.extras, run)),
+        extras=extras,
+        scores=cache(lambda: Scores.of(extras(), run.labels, run.sizes)),
         cloud=cloud,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from pmg_dask.analysis.diagnosis import Diagnosis
+from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.report.charts import BLUE, ORANGE, Spec, chosen_class, field, tips
 from pmg_dask.report.pictures import Picture
 

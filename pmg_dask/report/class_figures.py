@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmg_dask.report import charts, class_charts
 from pmg_dask.report.charts import Spec
-from pmg_dask.report.material import Material
+from pmg_dask.report.report_data import ReportData
 
 _RANKED, _DRAWN = 15, 4
 _BARS = 300  # of each seed, the longest
@@ -22,36 +22,36 @@ def _panels(frames: list[pd.DataFrame], columns: int, panel: Spec, resolve: Spec
     return charts.panels(pd.concat(frames), "panel", columns, panel, resolve=resolve)
 
 
-def weakest(material: Material, classes: Sequence[str]) -> Spec | None:
+def weakest(report: ReportData, classes: Sequence[str]) -> Spec | None:
     frames = []
-    for name, each in material.diagnoses.items():
+    for name, each in report.diagnoses.items():
         table = each.table.assign(panel=name, **{"class": each.table["label"].astype(str)})
         table = table[table["class"].isin(classes)] if classes else table[:_RANKED]
         frames.append(table[["panel", "class", "rival", "risk"]])
     return _panels(frames, 3, class_charts.weakest(), _APART)
 
 
-def overlaps(material: Material, classes: Sequence[str]) -> Spec | None:
-    frames = [class_charts.overlaps(x).assign(panel=name) for name, x in material.diagnoses.items()]
+def overlaps(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    frames = [class_charts.overlaps(x).assign(panel=name) for name, x in report.diagnoses.items()]
     return _panels(frames, 2, class_charts.overlap_map(), _APART)
 
 
-def balance(material: Material, classes: Sequence[str]) -> Spec | None:
-    found = {name: material.balance(each) for name, each in material.diagnoses.items()}
+def balance(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    found = {name: report.balance(each) for name, each in report.diagnoses.items()}
     frames = [x.curve.assign(panel=name) for name, x in found.items() if not isinstance(x, str)]
     return _panels(frames, 3, class_charts.balance_curve(), _APART)
 
 
-def pictures(material: Material, classes: Sequence[str]) -> Spec | None:
+def pictures(report: ReportData, classes: Sequence[str]) -> Spec | None:
     frames, columns = [], _DRAWN
-    for name, diagnosis in material.diagnoses.items():
+    for name, diagnosis in report.diagnoses.items():
         labels = classes or diagnosis.table["label"].astype(str).tolist()[:_DRAWN]
-        by_layer = material.pictures(diagnosis, labels)
+        by_layer = report.pictures(diagnosis, labels)
         columns = len(by_layer) if len(by_layer) > 1 else columns
         for label in labels:
             for layer, found in by_layer.items():
                 if label in found:
-                    rival = diagnosis.rivals[material.view.labels.index(label)][0][0]
+                    rival = diagnosis.rivals[report.view.labels.index(label)][0][0]
                     points = class_charts.picture_points(found[label], label, rival)
                     frames.append(
                         points.assign(panel=", ".join(filter(None, [name, layer, label])))
@@ -59,11 +59,11 @@ def pictures(material: Material, classes: Sequence[str]) -> Spec | None:
     return _panels(frames, columns, class_charts.picture(), _APART)
 
 
-def diagrams(material: Material, classes: Sequence[str]) -> Spec | None:
+def diagrams(report: ReportData, classes: Sequence[str]) -> Spec | None:
     """Of each model's riskiest classes, or else of its least accurate."""
-    if (bars := material.bars(_BARS)).empty:
+    if (bars := report.bars(_BARS)).empty:
         return None
-    view, frames = material.view, []
+    view, frames = report.view, []
     for number in (i for each in view.leads for i in each.groups):
         table = view.classes(number)
         order = ("risk", False) if "risk" in table else ("accuracy", True)
@@ -79,9 +79,9 @@ def diagrams(material: Material, classes: Sequence[str]) -> Spec | None:
     )
 
 
-def side_by_side(material: Material, classes: Sequence[str]) -> Spec | None:
+def side_by_side(report: ReportData, classes: Sequence[str]) -> Spec | None:
     """Each class's accuracy in the first model, against that in each other."""
-    view = material.view
+    view = report.view
     first, *others = (each.groups[0] for each in view.leads)
     a, *tables = (view.classes(i)[["class", "accuracy"]].dropna() for i in (first, *others))
     frames = [
@@ -93,6 +93,6 @@ def side_by_side(material: Material, classes: Sequence[str]) -> Spec | None:
     return spec and spec | {"params": charts.NO_CLASS_CHOSEN}
 
 
-FIGURES: dict[str, Callable[[Material, Sequence[str]], Spec | None]] = {
+FIGURES: dict[str, Callable[[ReportData, Sequence[str]], Spec | None]] = {
     each.__name__: each for each in (weakest, overlaps, balance, pictures, diagrams, side_by_side)
 }

@@ -12,10 +12,10 @@ import pandas as pd
 from pmg_dask._base.axes import describe
 from pmg_dask._base.console import counted
 from pmg_dask.analysis import formulas
-from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.comparison import Comparison
-from pmg_dask.analysis.diagnosis import Diagnosis
 from pmg_dask.analysis.groups import short_names
+from pmg_dask.diagnosis.classes import Diagnosis
+from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.report.text import columns, paragraph
 
 _CHANGED = 5

@@ -12,7 +12,8 @@ import pandas as pd
 from pmg_dask.analysis import claims, formulas
 from pmg_dask.analysis.controls import BASELINES
 from pmg_dask.analysis.groups import Group, mean_over_seeds
-from pmg_dask.measures.between import LOGITS, OVERLAP
+from pmg_dask.measures.margin import LOGITS
+from pmg_dask.measures.purity import PURITY
 from pmg_dask.report.view import ResultsView
 
 HEADLINES = {
@@ -186,7 +187,7 @@ def _of_added_variance(table: pd.DataFrame, where: str) -> str:
 
 def _of_strongest(table: pd.DataFrame, models: int, where: str) -> str:
     """Only a correlation that is clear in every model is called the strongest."""
-    forecasts = table["measure"].isin([*OVERLAP.measures, *LOGITS.measures])
+    forecasts = table["measure"].isin([*PURITY.measures, *LOGITS.measures])
     start = f"Apart from {_listed(table['measure'][forecasts])}, the" if forecasts.any() else "The"
     table = table[~forecasts]
     clear = table[table["p_holm"] <= 0.05].groupby("measure").filter(lambda x: len(x) == models)

@@ -17,7 +17,7 @@ from pmg_dask.analysis.controls import Names
 from pmg_dask.errors import InputError
 from pmg_dask.report import charts, class_figures
 from pmg_dask.report.charts import Spec
-from pmg_dask.report.material import Material
+from pmg_dask.report.report_data import ReportData
 
 if TYPE_CHECKING:
     import altair
@@ -26,20 +26,20 @@ Results: TypeAlias = xr.Dataset | Location
 
 
 def _makers(
-    material: Material, classes: Sequence[str] = ()
+    report: ReportData, classes: Sequence[str] = ()
 ) -> dict[str, Callable[[], Spec | None]]:
     """A function for each figure, which gives None if these results do not have it."""
-    view = material.view
+    view = report.view
     related = pd.unique(view.correlations.query("lead and shown")["measure"])
     return {
-        **{name: partial(make, material, classes) for name, make in class_figures.FIGURES.items()},
+        **{name: partial(make, report, classes) for name, make in class_figures.FIGURES.items()},
         **{name: partial(make, view) for name, make in charts.OVERVIEWS.items()},
         **{f"scatter_{name}": partial(charts.scatters, view, name) for name in related},
     }
 
 
-def _specs(material: Material) -> dict[str, Spec]:
-    made = {name: make() for name, make in _makers(material).items()}
+def _specs(report: ReportData) -> dict[str, Spec]:
+    made = {name: make() for name, make in _makers(report).items()}
     return {name: spec | {"config": charts.CONFIG} for name, spec in made.items() if spec}
 
 
@@ -74,11 +74,11 @@ def chart(
     """
     import altair
 
-    material = Material(results, controls)
+    report = ReportData(results, controls)
     labels = [] if classes is None else pd.Series(classes).astype(str).tolist()
-    for label in set(labels) - set(material.view.labels):
-        raise unknown("class", label, material.view.labels)
-    if name not in (makers := _makers(material, labels)):
+    for label in set(labels) - set(report.view.labels):
+        raise unknown("class", label, report.view.labels)
+    if name not in (makers := _makers(report, labels)):
         raise unknown("figure", name, makers)
     if not (spec := makers[name]()):
         raise InputError(f"these results have nothing for the figure {name!r}")
@@ -113,7 +113,7 @@ def figures(dataset: Results, *, controls: Names = None) -> dict[str, altair.Top
     """
     import altair
 
-    specs = _specs(Material(dataset, controls))
+    specs = _specs(ReportData(dataset, controls))
     return {name: altair.Chart.from_dict(spec) for name, spec in specs.items()}
 
 
@@ -167,5 +167,5 @@ def save_figures(
     if format not in writers:
         raise unknown("figure format", format, writers)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name, spec in _specs(Material(dataset, controls, store)).items():
+    for name, spec in _specs(ReportData(dataset, controls, store)).items():
         Path(folder, f"{name}.{format}").write_bytes(writers[format](spec))

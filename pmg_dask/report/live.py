@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmg_dask._base.axes import AXES
+from pmg_dask.analysis.final_runs import leads
 from pmg_dask.analysis.groups import Pairs, groups, short_names
-from pmg_dask.analysis.leads import leads
 from pmg_dask.plan.cells import name_of
 from pmg_dask.report.html import render
 from pmg_dask.report.view import main_measures
-from pmg_dask.results.dataset import to_dataset
+from pmg_dask.results.dataset import to_variables
 from pmg_dask.results.tally import STATUSES, Tally
 
 _LINES = 40  # of a table
@@ -75,7 +75,7 @@ def _lines(tally: Tally, statuses: np.ndarray) -> tuple[list[str], list[tuple[An
 
 def _correlations(tally: Tally) -> tuple[list[str], dict[str, list[str]]]:
     """For each model, at the layer, epoch and split that its findings will rest on."""
-    so_far = groups(to_dataset(tally))
+    so_far = groups(to_variables(tally))
     shown = [so_far[i] for each in leads(so_far) for i in each.groups][:_LINES]
     measures = main_measures(list(tally.plan.recipe.meanings))
     names = short_names([group.axes for group in shown])

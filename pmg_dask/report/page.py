@@ -23,7 +23,7 @@ from pmg_dask.errors import StoreError
 from pmg_dask.report import charts, class_charts, page_classes, terminal
 from pmg_dask.report.findings import HEADLINES, findings
 from pmg_dask.report.html import columns, render
-from pmg_dask.report.material import Material
+from pmg_dask.report.report_data import ReportData
 from pmg_dask.report.samples import Samples
 from pmg_dask.report.view import ResultsView, main_measures
 from pmg_dask.results.dataset import is_complete, statuses
@@ -79,13 +79,13 @@ def write_report(
     >>> "Class geometry and accuracy" in Path("report.html").read_text("utf-8")
     True
     """
-    material = Material(results, controls, store)
-    view, settings = material.view, material.settings
+    report = ReportData(results, controls, store)
+    view, settings = report.view, report.settings
     dataset, table = view.dataset, view.correlations
     leading = table[table["lead"]]
     overviews = {name: spec for name, make in charts.OVERVIEWS.items() if (spec := make(view))}
     longest = max(_LEAST_BARS, _BARS // statuses(dataset).total())
-    diagrams = _diagrams(view, material.bars(longest))
+    diagrams = _diagrams(view, report.bars(longest))
     order = [m for m in dict.fromkeys([*HEADLINES, *view.measures]) if m in view.measures]
     samples = Samples(images, texts, dataset.sizes.get("split", 1))
     data = {
@@ -103,7 +103,7 @@ def write_report(
         "main": main_measures(order),
         "axes": view.axes,
         "groups": [_group(view, i, rows) for i, rows in table.groupby("number")],
-        "models": page_classes.models(material, samples),
+        "models": page_classes.models(report, samples),
         "samples": samples.found,
         "diagrams": diagrams,
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
@@ -123,8 +123,8 @@ def write_report(
         overviews=overviews,
         baselines=_baselines(leading),
         controls=dict.fromkeys(" ".join(leading["controls"]).split()),
-        diagnosed=bool(material.diagnoses),
-        has_store=bool(material.runs),
+        diagnosed=bool(report.diagnoses),
+        has_store=bool(report.runs),
         has_samples=bool(images or texts),
         several=len(view.groups) > 1,
         longest=longest if diagrams else 0,

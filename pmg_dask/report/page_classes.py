@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask.analysis.diagnosis import Diagnosis
+from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.report import class_charts
 from pmg_dask.report.diagnosis import balance_in_words, remarks
 from pmg_dask.report.html import columns
-from pmg_dask.report.material import BUDGET, Material
+from pmg_dask.report.report_data import BUDGET, ReportData
 from pmg_dask.report.samples import Samples
 
 _KINDS = "wrong label", "leak", "near-copy", "duplicate", "outlier", "wild"
@@ -21,23 +21,23 @@ _LEAST_PICTURES = 10
 _SHOWN = ["risk", "accuracy", "estimate", "estimate_low", "estimate_high", "reason"]
 
 
-def models(material: Material, samples: Samples) -> list[dict[str, Any]]:
+def models(report: ReportData, samples: Samples) -> list[dict[str, Any]]:
     """A large study has pictures of each model's riskiest classes only."""
-    runs = [run for each in material.diagnoses.values() for run in material.layers(each)]
+    runs = [run for each in report.diagnoses.values() for run in report.layers(each)]
     values = sum(2 * run.width * sum(run.sizes) / len(run.sizes) for run in runs)
     pictured = min(_PICTURES // max(1, len(runs)), int(_PICTURED_VALUES / max(1, values)))
     return [
-        _model(material, each, max(_LEAST_PICTURES, pictured), samples) | {"name": name}
-        for name, each in material.diagnoses.items()
+        _model(report, each, max(_LEAST_PICTURES, pictured), samples) | {"name": name}
+        for name, each in report.diagnoses.items()
     ]
 
 
 def _model(
-    material: Material, diagnosis: Diagnosis, pictured: int, samples: Samples
+    report: ReportData, diagnosis: Diagnosis, pictured: int, samples: Samples
 ) -> dict[str, Any]:
     table = diagnosis.table
     labels = table["label"].astype(str).tolist()
-    balance = material.balance(diagnosis)
+    balance = report.balance(diagnosis)
     rows = [a + b for a, b in zip(diagnosis.own_rows, diagnosis.other_rows, strict=True)]
     training = diagnosis.source.axes.get("split", "")
     return {
@@ -52,7 +52,7 @@ def _model(
         "overlaps": columns(class_charts.overlaps(diagnosis)),
         "pictures": [
             [layer, {label: [x.own, _encoded(x.points)] for label, x in by_class.items()}]
-            for layer, by_class in material.pictures(diagnosis, labels[:pictured]).items()
+            for layer, by_class in report.pictures(diagnosis, labels[:pictured]).items()
         ],
     }
 

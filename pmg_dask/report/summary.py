@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import is_training
-from pmg_dask.analysis.diagnosis import Diagnosis, forecasts
 from pmg_dask.analysis.groups import short_names
+from pmg_dask.diagnosis.classes import Diagnosis, forecasts
 from pmg_dask.report.findings import in_brief
 from pmg_dask.report.text import WIDTH, columns, paragraph
 from pmg_dask.report.view import ResultsView, main_measures

@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import AXES, describe
+from pmg_dask._base.cell_tables import carried_table, table_names
 from pmg_dask._base.console import counted
 from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis.groups import LOG_SIZE
@@ -100,19 +101,20 @@ def sampling(dataset: xr.Dataset) -> str:
 
 def odd_cells(dataset: xr.Dataset, most: int = _LISTED) -> list[str]:
     """A line for each of the cells with the most rows left out, naming the first of those."""
-    if "wild_rows" not in dataset:
+    if "rows" not in table_names(dataset):
         return []
-    cells = cell_table(dataset, ["n_samples", "n_usable", "duplicate_rows", "wild_rows"])
+    cells = cell_table(dataset, ["n_samples", "n_usable"])
     odd = (cells["n_samples"] - cells["n_usable"]).fillna(0).to_numpy()
     worst = np.argsort(-odd, kind="stable")[: min(most, np.count_nonzero(odd))]
-    lines = []
-    for cell in cells.iloc[worst].to_dict("records"):
+    flagged, lines = carried_table(dataset, "rows"), []
+    for i in worst:
+        own = flagged.merge(cells.iloc[[i]])
         parts = [
-            f"{kind} {some(rows.split())}"
-            for kind, name in (("repeated rows", "duplicate_rows"), ("wild rows", "wild_rows"))
-            if (rows := cell[name])
+            f"{words} {some(list(map(str, rows)))}"
+            for words, kind in (("repeated rows", "duplicate"), ("wild rows", "wild"))
+            if (rows := sorted(own.loc[own["kind"] == kind, "row"]))
         ]
-        lines.append(f"{_cell_name(cell)}: {'; '.join(parts)}")
+        lines.append(f"{_cell_name(cells.iloc[[i]].to_dict('records')[0])}: {'; '.join(parts)}")
     if (rest := int(np.count_nonzero(odd)) - most) > 0:
         lines.append(f"… and {counted(rest, 'more cell')}: `pmg export --table rows` lists them")
     return lines

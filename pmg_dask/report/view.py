@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -11,11 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pmg_dask._base.cell_tables import carried_table
 from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis import claims
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.correlation import Correlations
+from pmg_dask.analysis.final_runs import in_order, last_value, leads
 from pmg_dask.analysis.groups import (
     LOG_SIZE,
     LOG_SIZE_MEANING,
@@ -25,7 +26,6 @@ from pmg_dask.analysis.groups import (
     short_names,
     with_selected_axes,
 )
-from pmg_dask.analysis.leads import in_order, last_value, leads
 from pmg_dask.measures.builtin import DEFAULTS
 
 _MAIN = (
@@ -153,17 +153,22 @@ class ResultsView:
 
     def left_out(self) -> list[tuple[str, int, str]]:
         """Each reason for a missing value, its number of cells, and a few of their classes."""
-        cells = cell_table(self.dataset, ["reason", "status", "comparable"])
-        small = ~cells["comparable"].astype(bool)
-        parts = cells["reason"].mask(cells["status"] == "pending", "not computed yet")
-        parts = parts + np.where(small, "; correlations at the common size: too few rows", "")
-        counts, classes = Counter[str](), dict[str, dict[str, None]]()
-        for text, rows in parts.groupby(parts, sort=False):
-            for reason in filter(None, str(text).split("; ")):
-                counts[reason] += len(rows)
-                labels = cells["label"][rows.index].unique()
-                classes.setdefault(reason, {}).update(dict.fromkeys(map(str, labels)))
-        return [(reason, n, some(list(classes[reason]))) for reason, n in counts.most_common()]
+        cells = cell_table(self.dataset, ["status", "comparable"])
+        is_pending = cells["status"] == "pending"
+        reasons = carried_table(self.dataset, "reasons").merge(cells[~is_pending].reset_index())
+        # Measures that lack a value for one reason, in the same cells, are named together.
+        measures: dict[tuple[str, tuple[int, ...]], list[str]] = {}
+        for (measure, reason), rows in reasons.groupby(["measure", "reason"], sort=False)["index"]:
+            measures.setdefault((reason, tuple(rows)), []).append(measure)
+        rows_of = {f"{', '.join(x)}: {reason}": rows for (reason, rows), x in measures.items()}
+        rows_of["not computed yet"] = tuple(cells.index[is_pending])
+        too_small = cells.index[~cells["comparable"].astype(bool)]
+        rows_of["correlations at the common size: too few rows"] = tuple(too_small)
+        return [
+            (reason, len(rows), some(list(map(str, cells["label"][list(rows)].unique()))))
+            for reason, rows in sorted(rows_of.items(), key=lambda item: -len(item[1]))
+            if rows
+        ]
 
     def _lines(self, along: tuple[str, ...]) -> dict[tuple[Any, ...], list[int]]:
         """The groups that differ only on these axes."""

@@ -9,11 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from pmg_dask._base.axes import describe, is_training
-from pmg_dask.analysis import balancing
-from pmg_dask.analysis.balancing import Balance
+from pmg_dask.diagnosis.remedies import logit_adjustment
+from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
+from pmg_dask.diagnosis.risk import HALF_RISKS
 from pmg_dask.errors import InputError
-from pmg_dask.measures.head import Head
-from pmg_dask.measures.overlap import HALF_RISKS
+from pmg_dask.measures.scores import Scores
 from pmg_dask.results.tally import Tally
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import Source
@@ -26,21 +26,21 @@ def risks_in(tally: Tally, run: Run) -> Risks | None:
     """None unless the tally has measured every class of the run."""
     numbers = [i for i, each in enumerate(tally.runs) if each == run]
     labels = {i: cell.label for i, cell in enumerate(tally.cells) if cell.run in numbers}
-    risks = [{labels[i]: tally.notes[name][i] for i in labels} for name in ("risk", *HALF_RISKS)]
+    risks = [{labels[i]: tally.figures[name][i] for i in labels} for name in ("risk", *HALF_RISKS)]
     whole = len(labels) == len(run.labels) and np.isfinite(list(risks[0].values())).any()
     return risks if whole else None
 
 
-def head_of(run: Run, source: Source) -> Head:
-    if (head := Head.of(source.extras(run), run.labels, run.sizes)) is None:
+def scores_of(run: Run, source: Source) -> Scores:
+    if (scores := Scores.of(source.extras(run), run.labels, run.sizes)) is None:
         raise InputError(
             f"{describe(run.axes)} has no logits to add offsets to: import it again with its "
             "logits, or with head_weight and head_bias beside its predictions"
         )
-    return head
+    return scores
 
 
-def held_out_head(training: Run, runs: Sequence[Run], source: Source) -> Head | None:
+def held_out_scores(training: Run, runs: Sequence[Run], source: Source) -> Scores | None:
     """Of the same network. A validation split comes first, which keeps the test split unused."""
     axes = [axis for axis in training.axes if axis not in ("split", "layer")]
     same = [
@@ -52,13 +52,13 @@ def held_out_head(training: Run, runs: Sequence[Run], source: Source) -> Head | 
         and all(run.axes[axis] == training.axes[axis] for axis in axes)
     ]
     best = min(same, key=lambda run: "test" in run.axes["split"].lower(), default=None)
-    return head_of(best, source) if best else None
+    return scores_of(best, source) if best else None
 
 
 def balance_of(
-    head: Head, risks: Risks, budget: float, held_out: Head | None, use_held_out: bool = True
+    scores: Scores, risks: Risks, budget: float, held_out: Scores | None, use_held_out: bool = True
 ) -> Balance:
-    if held_out and held_out.outputs != head.outputs:
+    if held_out and held_out.outputs != scores.outputs:
         raise InputError("the held-out logits have other columns than the training logits")
-    by_output = [np.array([each.get(name, math.nan) for name in head.outputs]) for each in risks]
-    return balancing.balance(head, by_output, budget, held_out, use_held_out)
+    by_output = [np.array([each.get(name, math.nan) for name in scores.outputs]) for each in risks]
+    return logit_adjustment.balance(scores, by_output, budget, held_out, use_held_out)

@@ -9,33 +9,50 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+import xxhash
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES, describe, natural_order
+from pmg_dask._base.cell_tables import CELL_ID, with_tables
 from pmg_dask._base.grid import occupied, spread, take
+from pmg_dask.diagnosis.flagged_rows import MOST_LISTED, ROWS
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.measures.screening import rows_of_kind
+from pmg_dask.measures.screening import KINDS, rows_of_kind
 from pmg_dask.plan.cells import Plan
+from pmg_dask.results.entries import REASONS, Entries
 from pmg_dask.results.tally import STATUSES, Tally
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import Source
 
 _PACKAGES = "pmg-dask", "numpy", "numba", "ripser"
-_LISTED_ROWS = 1000
+
+OddRows: TypeAlias = dict[str, list[Sequence[int]]]
+"""For each kind and cell, the numbers of what screening found, in the user's data."""
 
 
 def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
-    """A variable per measure, and those of `ABOUT_CELLS`, over the axes that the runs use.
+    """The variables, and the tables. Odd rows can be listed only with the `source` of the rows."""
+    odd = _odd_rows(tally, source) if source else {}
+    dataset = to_variables(tally, odd)
+    ids, entries = _cell_ids(tally.plan), tally.entries | {REASONS.name: Entries(REASONS)}
+    for row, by_step in enumerate(tally.reasons()):
+        entries[REASONS.name].add(row, (pair for each in by_step for pair in each.items()))
+    tables = {name: each.frame(ids) for name, each in entries.items()}
+    if source:
+        tables[ROWS.name] = _with_odd_rows(tables.get(ROWS.name), odd, ids)
+    return with_tables(dataset, tables)
 
-    Odd rows are always counted, but can be listed only with the `source` of the rows.
-    """
+
+def to_variables(tally: Tally, odd: OddRows | None = None) -> xr.Dataset:
+    """A variable per measure, and those of `ABOUT_CELLS`, over the axes that the runs use."""
     cells, recipe = tally.cells, tally.plan.recipe
     meanings = ABOUT_CELLS | recipe.meanings
     for step in recipe.whole_run.values():
-        meanings |= {**step.figures, **step.lists}
+        meanings |= step.figures
     columns = {}
 
     def add(name: str, values: Any, dtype: Any = float) -> None:
@@ -58,16 +75,14 @@ def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
     add("same_rows", [not run.accuracy_given for run in runs], bool)
     if any("layer" in run.axes for run in tally.runs):
         add("layer_depth", [run.depth for run in runs])
-    if source:
-        for name, kind in ("duplicate_rows", "copies"), ("wild_rows", "wild"):
-            add(name, _listed_rows(tally, screened, kind, source), object)
+    for name, by_cell in (odd or {}).items():
+        add(f"{name}_rows", [" ".join(map(str, rows)) for rows in by_cell], object)
     for step in recipe.whole_run.values():
         for name in step.figures:
-            add(name, tally.notes[name])
-        for name in step.lists:
-            add(name, tally.notes[name], object)
+            add(name, tally.figures[name])
     add("status", np.array(STATUSES, object)[tally.statuses()], object)
     add("reason", _reason_texts(tally), object)
+    add(CELL_ID, _cell_ids(tally.plan), np.int64)
     attrs = {
         "measures": " ".join(recipe.meanings),
         "any_size": " ".join(recipe.any_size()),
@@ -108,24 +123,42 @@ def array_names(plan: Plan) -> set[str]:
     names = {"label", *ABOUT_CELLS, *recipe.meanings}
     names.update(axis for run in plan.runs for axis in run.axes)
     for step in recipe.whole_run.values():
-        names.update(step.figures, step.lists)
+        names.update(step.figures)
     if recipe.settings.intervals:
         names.update(f"{name}_{end}" for name in recipe.meanings for end in ("se", "low", "high"))
     return names
 
 
-def _listed_rows(tally: Tally, screened: Sequence[Outcome], kind: str, source: Source) -> list[str]:
-    """For each cell, the numbers of its odd rows of one kind, with spaces between them."""
+def cell_id(text: str) -> int:
+    """A hash that stays exact as a float64, which xarray makes of it where it fills in NaN."""
+    return xxhash.xxh3_64_intdigest(text.encode()) >> 12
+
+
+def _cell_ids(plan: Plan) -> np.ndarray:
+    firsts = [cell_id(f"{describe(run.axes)} {run.digest}") for run in plan.runs]
+    return np.array([firsts[cell.run] + cell.position for cell in plan.cells], np.int64)
+
+
+def _odd_rows(tally: Tally, source: Source) -> OddRows:
     # Cells come run by run.
     numbers: Any = lru_cache(1)(lambda run: source.array(tally.runs[run], "rows"))
-    lines = []
-    for cell, outcome in zip(tally.cells, screened, strict=True):
-        if outcome.values.get(kind):
-            rows = numbers(cell.run)[cell.start + rows_of_kind(outcome, kind)[:_LISTED_ROWS]]
-            lines.append(" ".join(map(str, rows)))
-        else:
-            lines.append("")
-    return lines
+    odd: OddRows = {"duplicate": [], "wild": []}
+    for cell in tally.cells:
+        outcome = (tally.plan.screened or {}).get(cell.digest, Outcome())
+        for by_cell, kind in zip(odd.values(), KINDS, strict=True):
+            rows = cell.start + rows_of_kind(outcome, kind)[:MOST_LISTED]
+            by_cell.append(numbers(cell.run)[rows].tolist() if len(rows) else ())
+    return odd
+
+
+def _with_odd_rows(flagged: pd.DataFrame | None, odd: OddRows, ids: np.ndarray) -> pd.DataFrame:
+    """Where the diagnosis has listed nothing, screening is all there is."""
+    listed, entries = set(() if flagged is None else flagged[CELL_ID]), Entries(ROWS)
+    for kind, by_cell in odd.items():
+        for cell, rows in enumerate(by_cell):
+            if rows and ids[cell] not in listed:
+                entries.add(cell, [(row, kind, None, None, None, None) for row in rows])
+    return pd.concat([flagged, entries.frame(ids)])
 
 
 def _reason_texts(tally: Tally) -> list[str]:

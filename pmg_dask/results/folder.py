@@ -22,7 +22,7 @@ from pmg_dask.errors import DamageWarning, StoreError
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.cells import Plan
 from pmg_dask.plan.records import Record
-from pmg_dask.results import format1, published, saved_plan
+from pmg_dask.results import format1, format2, saved_dataset, saved_plan
 from pmg_dask.results.dataset import array_names, is_complete, to_dataset
 from pmg_dask.results.graphs import SavedGraphs
 from pmg_dask.results.packs import Packs
@@ -66,7 +66,7 @@ class ResultsFolder:
     def begin(self, plan: Plan) -> None:
         """Withdraw the Dataset, which is about to be out of date. Records all stay."""
         self._lease.check()
-        published.withdraw(self.folder, self._own_arrays() | array_names(plan))
+        saved_dataset.withdraw(self.folder, self._own_arrays() | array_names(plan))
         self.folder.write(_PLAN, json.dumps(saved_plan.encode(plan)).encode())
         self._packs.compact()
 
@@ -94,7 +94,7 @@ class ResultsFolder:
         self._lease.check()
         if is_complete(dataset):
             self.graphs.discard_tiles()
-        published.write(self.folder, dataset, self._packs.intact())
+        saved_dataset.write(self.folder, dataset, self._packs.intact())
 
     def finished(self, plan: Plan) -> xr.Dataset | None:
         """The Dataset, if it is that of `plan`, nothing is left to do, and nothing is damaged."""
@@ -102,10 +102,10 @@ class ResultsFolder:
         stored.pop("sizes", None)
         if json.dumps(stored) != json.dumps(saved_plan.request(plan)):
             return None
-        found = published.read(self.folder)
-        if not found or not is_complete(found.dataset) or not found.zarr_is_intact(self.folder):
+        saved = saved_dataset.read(self.folder)
+        if not saved or not is_complete(saved.dataset) or not saved.zarr_is_intact(self.folder):
             return None
-        return found.dataset if set(found.packs) <= set(self._packs.intact()) else None
+        return saved.dataset if set(saved.packs) <= set(self._packs.intact()) else None
 
     def load(self, tallies: Sequence[Tally]) -> None:
         """Give the tallies every saved record."""
@@ -117,15 +117,15 @@ class ResultsFolder:
     def dataset(self) -> xr.Dataset:
         """The published Dataset, or while there is none, what the records hold so far."""
         content = self._required_plan()
-        if found := published.read(self.folder):
-            return found.dataset
-        has_ended = published.is_there(self.folder)
+        if saved := saved_dataset.read(self.folder):
+            return format2.up_to_date(saved.dataset)
+        has_ended = saved_dataset.is_there(self.folder)
         from_records = to_dataset(self.tally())
         if has_ended and content["format"] == 1:
             dataset = format1.read_dataset(self.folder, from_records)
             if dataset is not None:
-                return dataset
-        if has_ended and published.is_there(self.folder):
+                return format2.up_to_date(dataset)
+        if has_ended and saved_dataset.is_there(self.folder):
             message = f"the Dataset in {self.url} is damaged, so its records were read: {_MEND}"
             warnings.warn(message, DamageWarning, stacklevel=3)
         return from_records
@@ -151,7 +151,7 @@ class ResultsFolder:
 
     def outcomes(self, plan: Plan, step: str) -> Iterator[tuple[int, list[Outcome]]]:
         """What a step saved for each cell, by position in `plan.cells`, in any order."""
-        has_ended = published.is_there(self.folder)
+        has_ended = saved_dataset.is_there(self.folder)
         wanted, failed = positions(plan.input_keys(plan.recipe.steps[step])), set()
         for records, _ in self._packs.read({plan.recipe.keys[step]}):
             for input_key, _, draws in records:
@@ -186,13 +186,15 @@ class ResultsFolder:
             raise StoreError(f"there are no results at {self.url}: `pmg run` makes them")
         if not content:
             raise StoreError(f"{_PLAN} in {self.url} is damaged: {_MEND}")
-        return format1.upgrade_plan(content) if content["format"] == 1 else content
+        upgrades = {1: format1.upgrade_plan, 2: format2.upgrade_plan}
+        return upgrades[content["format"]](content) if content["format"] in upgrades else content
 
     def _own_arrays(self) -> set[str]:
         """The names of the arrays that the latest sweep writes."""
         if not self._stored_plan():
             return set()
-        return array_names(saved_plan.decode(self._required_plan(), None))
+        content = self._required_plan()
+        return array_names(saved_plan.decode(content, None)) | set(content.get("arrays", ()))
 
 
 def open_results(out: Location) -> xr.Dataset:

@@ -21,8 +21,8 @@ def with_intervals(dataset: xr.Dataset, tally: Tally, halves: Sequence[Tally]) -
             if halves and name in halves[0].values:
                 errors, freedom = _from_halves(tally, name, halves)
             else:
-                errors = np.array(tally.notes[f"{name}_se"], float)
-                freedom = np.array(tally.notes["n_asked"]) - 1 if name == "purity" else sizes - 1
+                errors = tally.figures[f"{name}_se"]
+                freedom = tally.figures["n_asked"] - 1 if name == "purity" else sizes - 1
             low, high = _ends(name, values, errors, freedom)
         for ending, meaning, column in [
             ("se", "Standard error of", errors),

@@ -18,7 +18,7 @@ import xxhash
 from pmg_dask._base.files import Folder
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.records import Record
-from pmg_dask.results import format1, saved_plan
+from pmg_dask.results import format1, format2, saved_plan
 
 FOLDER = "cells"
 
@@ -71,12 +71,13 @@ class Packs:
             if "format" not in pack:
                 yield format1.upgrade_records(pack["records"], step_keys), pack["device"]
                 continue
-            records = [
-                Record(input_key, step_key, list(map(Outcome._make, draws)))
-                for step_key, packed in pack["steps"].items()
-                if step_key in step_keys
-                for input_key, draws in msgpack.unpackb(packed)
-            ]
+            records = []
+            for step_key, packed in pack["steps"].items():
+                if step_key in step_keys:
+                    records += _unpacked(step_key, packed)
+                elif pack["format"] == 2 and (steps := format2.shares_of(step_key, step_keys)):
+                    for record in _unpacked(step_key, packed):
+                        records += format2.upgrade_record(record, steps)
             yield records, pack["device"]
 
     def intact(self) -> list[str]:
@@ -98,6 +99,13 @@ class Packs:
                 packs = _unbundled(data) if data and name.endswith(".bundle") else [(name, data)]
                 yield from (pack for own, pack in packs if pack and _is_intact(own, pack))
             waiting = [name for name in self.names() if name not in listed] if has_moved else []
+
+
+def _unpacked(step_key: str, packed: bytes) -> list[Record]:
+    return [
+        Record(input_key, step_key, list(map(Outcome._make, draws)))
+        for input_key, draws in msgpack.unpackb(packed)
+    ]
 
 
 def _is_intact(name: str, data: bytes) -> bool:

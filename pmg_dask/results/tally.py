@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from pmg_dask.plan.cost import cell_cost, host_bytes
 from pmg_dask.plan.records import Record
 from pmg_dask.plan.tasks import RunInfo, Work
 from pmg_dask.plan.whole_runs import RunStep
+from pmg_dask.results.entries import Entries
 from pmg_dask.store.runs import embeddings_path
 
 STATUSES = ("done", "undefined", "pending", "failed")
@@ -34,10 +34,10 @@ class Tally:
         self.plan, self.runs, self.cells = plan, plan.runs, plan.cells
         recipe, count = plan.recipe, len(plan.cells)
         self.values = {name: np.full(count, np.nan) for name in [*recipe.meanings, "duplicates"]}
-        # What whole-run steps give beside their measures, standard errors included.
-        self.notes: dict[str, list[Any]] = defaultdict(partial(list, [np.nan] * count))
-        for whole in recipe.whole_run.values():
-            self.notes |= {name: [""] * count for name in whole.lists}
+        # The values that whole-run steps give beside their measures, standard errors included.
+        self.figures: dict[str, np.ndarray] = defaultdict(partial(np.full, count, np.nan))
+        tables = [step.table for step in recipe.whole_run.values() if step.table]
+        self.entries = {table.name: Entries(table) for table in tables}
         self.devices: set[str] = set()
         self.traceback = ""  # of the first failure
 
@@ -88,14 +88,18 @@ class Tally:
                 for draw in draws
             ]
             outcome = average(readings, recipe.names[step.name])
+            if outcome.status == "failed" and not outcome.reasons:  # the step has no measure
+                outcome = outcome._replace(reasons={step.name: outcome.reason})
             merged = [draw.duplicates for draw in draws if draw.duplicates is not None]
             for row in rows:
                 self._states[row, column] = STATUSES.index(outcome.status)
                 self._enter(row, step.name, outcome)
-                if step.name in recipe.whole_run:
-                    for name, note in {**draws[0].values, **draws[0].data}.items():
-                        if name not in step.measures:
-                            self.notes[name][row] = note
+                if isinstance(step, WholeRun):
+                    for name in draws[0].values.keys() - step.measures.keys():
+                        self.figures[name][row] = draws[0].values[name]
+                    if step.table:
+                        entries = draws[0].data.get(step.table.name, ())
+                        self.entries[step.table.name].add(row, entries, column)
                 if merged and step.sees is not Sees.NULL:
                     self.values["duplicates"][row] = sum(merged) / len(merged)
             if outcome.status == "failed":

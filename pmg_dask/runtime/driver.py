@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Future, KilledWorker
 
@@ -23,7 +23,6 @@ from pmg_dask.plan.cost import AnyWork, Demand, peak_bytes
 from pmg_dask.plan.records import Record
 from pmg_dask.runtime import calls
 from pmg_dask.runtime.inspection import Worker
-from pmg_dask.runtime.patience import Patience
 from pmg_dask.runtime.stages import RuinedWorker, Stages
 from pmg_dask.runtime.workers import Pools
 
@@ -36,6 +35,14 @@ _PIECES = 8
 _DEATHS_ALONE = 2
 _COPIES = 3
 _TICK = 0.1
+_LONG_SECONDS = 20  # after which the user is told what their own measure is busy with
+
+
+class OwnMeasure(NamedTuple):
+    """The user's own code, which may be slow, hang or crash."""
+
+    name: str
+    timeout: float | None  # for one cell
 
 
 @dataclass(eq=False)
@@ -63,7 +70,7 @@ class Flight:
 
 
 class Driver:
-    """Runs the work that a sweep lacks on a cluster. `patience` is for the user's own code."""
+    """Runs the work that a sweep lacks on a cluster."""
 
     def __init__(
         self,
@@ -71,19 +78,18 @@ class Driver:
         store: str,
         works: Sequence[AnyWork],
         stages: Stages,
-        patience: Patience | None = None,
+        own: OwnMeasure | None = None,
     ) -> None:
-        self._pools, self._stages, self._patience = pools, stages, patience
+        self._pools, self._stages, self._own = pools, stages, own
         demand = Demand.of(store, works)
-        pools.serve(demand, stages.uses_gpu, is_users_code=bool(patience))
+        pools.serve(demand, stages.uses_gpu, is_users_code=bool(own))
         self._fresh = deque(works)
         self._seconds_left = demand.seconds
         # How many times longer than expected the latest batches took.
         self._slowness: deque[float] = deque(maxlen=3)
         self._again: deque[Batch] = deque()
         self._flights: list[Flight] = []
-        self._has_postponed = False
-        self._stopped: list[tuple[Batch, float]] = []  # each with the seconds that it had
+        self._longest = 0.0  # the seconds of the slowest batch so far
         self._wake = threading.Event()
         self._numbers = itertools.count()
 
@@ -141,7 +147,7 @@ class Driver:
 
     def _has_room(self, worker: Worker, busy: Sequence[Flight], work: AnyWork) -> bool:
         # A batch of the user's code never queues, so that its time is its own.
-        slots = worker.threads * (1 if self._patience else 2)
+        slots = worker.threads * (1 if self._own else 2)
         memory = peak_bytes(work) + sum(flight.memory for flight in busy)
         on_host = work.host_bytes + sum(flight.host_memory for flight in busy)
         fits = max(memory / worker.memory, on_host / worker.host_memory) < _MEMORY_SHARE
@@ -151,7 +157,7 @@ class Driver:
         """The next cells. Batches shrink towards the end, so that workers finish together."""
         # The least of them, since a worker's first batch also compiles. Nothing is known of the
         # user's own measures until one cell has been timed.
-        slowness = min(self._slowness, default=math.inf if self._patience else 1)
+        slowness = min(self._slowness, default=math.inf if self._own else 1)
         slowness = min(max(slowness, 1), 1e9)
         share = (
             slowness
@@ -160,7 +166,7 @@ class Driver:
         )
         least = _LEAST_GPU_SECONDS if worker.gpu else _LEAST_SECONDS
         time_left = min(_BATCH_SECONDS, max(least, share)) / slowness
-        if self._patience and not self._pools.can_restart(worker.address):
+        if self._own and not self._pools.can_restart(worker.address):
             time_left = 0  # one cell that hung would keep the others for good
         memory = min(worker.memory, worker.host_memory)
         bytes_left = min(_BATCH_BYTES, memory / (16 * worker.threads))
@@ -190,12 +196,10 @@ class Driver:
         for flight in list(self._flights):
             if flight in self._flights and (records := self._outcome(flight)):
                 arrived.setdefault(flight.worker.device, []).extend(records)
-        is_last = not (self._fresh or self._again or self._flights)
-        if self._patience and is_last and (failures := self._settle_stopped(self._patience)):
-            arrived["no device"] = failures
-        if self._patience:
-            slow = [self._patience.notice(each.batch.works, _age(each)) for each in self._flights]
-            self._pools.cluster.notices.update("cells", filter(None, slow))
+        if self._own:
+            unusual = max(_LONG_SECONDS, 3 * self._longest)
+            slow = [flight.batch.works for flight in self._flights if _age(flight) > unusual]
+            self._pools.cluster.notices.update("cells", [_waited_for(self._own, x) for x in slow])
         return arrived
 
     def _outcome(self, flight: Flight) -> list[Record]:
@@ -219,8 +223,7 @@ class Driver:
                 raise ClusterError(f"the cluster failed a task: {error!r}") from error
             works = flight.batch.works
             self._slowness.append(seconds / sum(work.cost.seconds for work in works))
-            if self._patience:
-                self._patience.learn(works, seconds)
+            self._longest = max(self._longest, seconds)
             self._close(flight.batch)
             return records
         if flight.fetched:
@@ -230,8 +233,8 @@ class Driver:
             return self._retry(flight)
         if silent := flight.suppliers & self._pools.troubled.keys():
             return self._retry(flight, lost=min(silent))  # it may wait for its input for ever
-        if self._patience:
-            self._stop_if_overdue(flight, self._patience)
+        if self._own and self._own.timeout and _age(flight) > self._own.timeout:
+            return self._stop(flight)
         return []
 
     def _close(self, batch: Batch) -> None:
@@ -258,46 +261,31 @@ class Driver:
             self._again.append(Batch(works, batch.deaths + 1))
         else:
             death = "its worker died each time that it was tried, perhaps for lack of memory"
-            if self._patience:
+            if self._own:
                 death = "it crashed its worker each time: try it on this class with pmg.measure"
             return self._stages.failed(works[0], reason or death)
         return []
 
-    def _stop_if_overdue(self, flight: Flight, patience: Patience) -> None:
-        """A batch that takes too long is parted into its cells, and a single one is set aside."""
-        works, address, age = flight.batch.works, flight.worker.address, _age(flight)
+    def _stop(self, flight: Flight) -> list[Record]:
+        """A batch that is past the timeout is parted into its cells, and a single one fails."""
         copies = [each for each in self._flights if each.batch is flight.batch]
         if flight is not copies[-1]:
-            return  # its worker may be at fault, so the latest copy decides
-        is_overdue = patience.is_overdue(works, age)
-        # With no finished cell to compare, one that blocks the rest goes last, but only once.
-        may_hang = patience.is_long(age) and not self._slowness and self._fresh
-        postpone = may_hang and not self._has_postponed and self._pools.can_restart(address)
-        if not is_overdue and not postpone:
-            return
+            return []  # its worker may be at fault, so the latest copy decides
         for each in copies:
             if each.worker.address in self._pools.workers:
                 self._pools.abandon(each.worker.address, each.geometry)
         self._close(flight.batch)
-        if not is_overdue:
-            self._has_postponed = True
-            self._fresh.extend(works)
-            self._seconds_left += sum(work.cost.seconds for work in works)
-        elif len(works) > 1:
+        if len(works := flight.batch.works) > 1:
             self._again.extendleft(Batch([work]) for work in reversed(works))
-        else:
-            self._stopped.append((flight.batch, age))
+            return []
+        reason = f"it was stopped after {_age(flight):,.0f} s, which is the measure_timeout"
+        return self._stages.failed(works[0], reason)
 
-    def _settle_stopped(self, patience: Patience) -> list[Record]:
-        """Cells that were stopped fail, unless others have since taken about as long."""
-        failures = []
-        for batch, seconds in self._stopped:
-            if patience.limit(batch.works) > 2 * seconds:
-                self._again.append(batch)
-            else:
-                failures += self._stages.failed(batch.works[0], patience.reason(seconds))
-        self._stopped = []
-        return failures
+
+def _waited_for(own: OwnMeasure, works: Sequence[AnyWork]) -> str:
+    others = f", or on one of the {len(works) - 1:,} after it" if len(works) > 1 else ""
+    advice = "" if own.timeout else ": measure_timeout would stop it"
+    return f"{own.name} is still running on {works[0].name}{others}{advice}"
 
 
 def _age(flight: Flight) -> float:

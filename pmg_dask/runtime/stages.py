@@ -18,9 +18,9 @@ from pmg_dask._base.devices import RuinedContext, check_context, release_gpu_mem
 from pmg_dask.errors import explain
 from pmg_dask.measures import engine
 from pmg_dask.measures.outcome import Outcome
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.plan import knn_tasks, tasks, whole_runs
 from pmg_dask.plan.knn_tiles import TileWork
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.plan.records import Record
 from pmg_dask.plan.tasks import Work
 from pmg_dask.plan.whole_runs import RunWork

@@ -24,7 +24,7 @@ from pmg_dask.training.settings import Study
 if TYPE_CHECKING:
     from distributed import Client
 
-    from pmg_dask.runtime.jobs import Jobs
+    from pmg_dask.runtime.long_jobs import Jobs
     from pmg_dask.training.plan import Training
 
 _PROBE_FILE = "README.txt"
@@ -144,7 +144,7 @@ def _run(
 ) -> dict[str, str]:
     """Returns the reason for each failure, by the name of the training's weights."""
     from pmg_dask.runtime.clusters import kinds
-    from pmg_dask.runtime.jobs import Jobs
+    from pmg_dask.runtime.long_jobs import Jobs
 
     study, demand, gpus = _placement(study, left)
     if client:

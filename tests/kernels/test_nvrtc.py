@@ -16,7 +16,7 @@ from tests.helpers import gaussian
 pytestmark = pytest.mark.gpu
 
 ARCHITECTURES = "80", "90"
-HOST_ONLY = "geometry.odd_rows", "topology.annotation", "topology.spanning"
+HOST_ONLY = "geometry.duplicates", "topology.annotation", "topology.spanning"
 
 
 def gpu_kernels():

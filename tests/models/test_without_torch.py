@@ -25,7 +25,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
 
 def test_the_rest_of_the_package_leaves_torch_alone():
     code = """
-import sys, pmg_dask.cli, pmg_dask.pipeline.sweep, pmg_dask.training, pmg_dask.runtime.jobs
+import sys, pmg_dask.cli, pmg_dask.pipeline.sweep, pmg_dask.training, pmg_dask.runtime.long_jobs
 print(*{"torch", "timm", "torchvision", "transformers"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

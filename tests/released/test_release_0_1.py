@@ -22,7 +22,7 @@ HAS_TORCH = bool(importlib.util.find_spec("torch"))
 
 @pytest.fixture(autouse=True)
 def released(tmp_path, monkeypatch):
-    """The files that make_fixture.py wrote, in the working directory."""
+    """The files that make_format_1.py wrote, in the working directory."""
     shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
 

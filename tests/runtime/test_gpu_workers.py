@@ -9,7 +9,6 @@ import pytest
 from distributed import get_task_stream
 
 import pmg_dask as pmg
-from pmg_dask.analysis.tables import rows_table
 from tests import simulator
 from tests.diagnosis.helpers import classifier
 from tests.helpers import FLOAT32_ROUNDING, assert_same, command, small_run
@@ -71,7 +70,7 @@ def test_the_main_job_on_real_classes(bare, add_gpu_worker, client, data, tmp_pa
     assert "CuPy" in on_gpu.attrs["devices"]
     assert_same(on_gpu, on_cpu, FLOAT32_ROUNDING)
     np.testing.assert_array_equal(on_gpu.purity, on_cpu.purity)
-    pd.testing.assert_frame_equal(rows_table(on_gpu), rows_table(on_cpu))
+    pd.testing.assert_frame_equal(pmg.table(on_gpu, "rows"), pmg.table(on_cpu, "rows"))
     pd.testing.assert_frame_equal(pmg.diagnose(on_gpu), pmg.diagnose(on_cpu))
 
 

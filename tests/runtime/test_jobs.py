@@ -12,7 +12,7 @@ from distributed import Client, get_worker
 
 from pmg_dask.plan.cost import Demand
 from pmg_dask.runtime.clusters.base import Cluster
-from pmg_dask.runtime.jobs import Jobs
+from pmg_dask.runtime.long_jobs import Jobs
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
 STOPPED = threading.Event()

@@ -11,9 +11,9 @@ import pytest
 from distributed import get_task_stream
 
 import pmg_dask as pmg
-from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.plan.cells import Plan
+from pmg_dask.plan.recipe import Recipe
 from pmg_dask.report import live
 from pmg_dask.results.tally import Tally
 from pmg_dask.runtime.dashboard import LivePage

@@ -47,7 +47,7 @@ def saved_records(file):
 
 def wait_for_results(out, packs=1):
     """Until so many files hold measures, and not the screening and purity that come first."""
-    first = "screening", "overlap"
+    first = "screening", "purity"
     holds_measures = cache(lambda file: not saved_records(file)[0][1].startswith(first))
     until(lambda: sum(map(holds_measures, out.glob("cells/*.msgpack"))) >= packs)
 

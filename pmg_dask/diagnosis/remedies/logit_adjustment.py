@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmg_dask.analysis.estimates import estimate
-from pmg_dask.measures.head import Head
+from pmg_dask.diagnosis.estimates import estimate
+from pmg_dask.measures.scores import Scores
 
 STRENGTHS = np.linspace(0, 0.6, 25)
 """The offsets' standard deviation, in standard deviations of the training margin."""
@@ -64,7 +64,7 @@ class _Trial(NamedTuple):
 class _Judge:
     """The even and the odd rows, each with a direction, in logits, that was fitted without them."""
 
-    head: Head
+    scores: Scores
     directions: Sequence[np.ndarray]
 
     def trial(self, temperature: float, strengths: np.ndarray = STRENGTHS) -> _Trial:
@@ -72,7 +72,7 @@ class _Judge:
         count = len(self.directions)
         parts = [
             self._of_rows(slice(i, None, count), direction, temperature, strengths)
-            for i, direction in enumerate(self.directions[: len(self.head.own)])
+            for i, direction in enumerate(self.directions[: len(self.scores.own)])
         ]
         means = np.mean(parts, axis=0)
         return _Trial(*means[:3], *(means[3:] / math.sqrt(len(parts))))
@@ -80,14 +80,16 @@ class _Judge:
     def _of_rows(
         self, rows: slice, direction: np.ndarray, temperature: float, strengths: np.ndarray
     ) -> np.ndarray:
-        head = self.head
-        outputs, labels, sizes = np.unique(head.own[rows], return_inverse=True, return_counts=True)
-        shifts = (direction[head.others[rows]] - direction[head.own[rows], None]).astype("f4")
+        scores = self.scores
+        outputs, labels, sizes = np.unique(
+            scores.own[rows], return_inverse=True, return_counts=True
+        )
+        shifts = (direction[scores.others[rows]] - direction[scores.own[rows], None]).astype("f4")
 
         def right(strength: float) -> np.ndarray:
-            gaps = head.gaps[rows] + np.float32(strength) * shifts
+            gaps = scores.gaps[rows] + np.float32(strength) * shifts
             if temperature:
-                return 1 - head.chances(temperature, gaps).sum(axis=1, dtype=float)
+                return 1 - scores.probabilities(temperature, gaps).sum(axis=1, dtype=float)
             return (gaps.max(axis=1) < 0).astype(float)
 
         before, tenth = right(0), max(1, len(sizes) // 10)
@@ -108,10 +110,10 @@ class _Judge:
 
 
 def balance(
-    training: Head,
+    training: Scores,
     risks: Sequence[np.ndarray],
     budget: float,
-    held_out: Head | None = None,
+    held_out: Scores | None = None,
     use_held_out: bool = True,
 ) -> Balance:
     """`risks` has each output's risk from all the training rows, the even ones and the odd ones."""
@@ -150,7 +152,7 @@ class _Outlook(NamedTuple):
 
 def _expected(training: _Judge) -> _Outlook:
     trial = training.trial(_COST_TEMPERATURE)
-    are_choices = not np.ptp(np.abs(training.head.margin))  # one-hot predictions, and no scores
+    are_choices = not np.ptp(np.abs(training.scores.margin))  # one-hot predictions, and no scores
     if trial.gain.max() < LEAST_GAIN or are_choices:
         return _Outlook(trial.cost, trial.cost_error, 0)
     peak = int(training.trial(_PEAK_TEMPERATURE).gain.argmax())
@@ -159,7 +161,7 @@ def _expected(training: _Judge) -> _Outlook:
 
 def _overruled(expected: _Outlook, held_out: _Judge) -> _Outlook:
     """Held-out rows correct the outlook as far as they are sure. A few may well show no change."""
-    seen, rows = held_out.trial(_HELD_OUT_TEMPERATURE), len(held_out.head.own)
+    seen, rows = held_out.trial(_HELD_OUT_TEMPERATURE), len(held_out.scores.own)
     errors = np.hypot(seen.cost_error, 2 / rows)
     doubt, peak = 2 * np.hypot(seen.gain_error, 10 / rows), expected.peak
     if (seen.gain - doubt).max() >= LEAST_GAIN:
@@ -179,22 +181,22 @@ def _direction(weakness: np.ndarray) -> np.ndarray:
     known = np.isfinite(weakness)
     direction = np.zeros(len(weakness))
     if known.sum() > 1 and weakness[known].std() > 0:
-        scores = _scores(weakness[known])
-        chances = np.array([math.erf((z - 0.5) / math.sqrt(2)) for z in scores])
+        z_scores = _z_scores(weakness[known])
+        chances = np.array([math.erf((z - 0.5) / math.sqrt(2)) for z in z_scores])
         direction[known] = (chances - chances.mean()) / chances.std()
     return direction
 
 
-def _weakness(held_out: Head, rows: slice, risk: np.ndarray) -> np.ndarray:
+def _weakness(held_out: Scores, rows: slice, risk: np.ndarray) -> np.ndarray:
     """The estimated error rates, or with only a few labels a class, still mostly the risks."""
     own, right = held_out.own[rows], held_out.margin[rows] > 0
     counts = np.bincount(own, right, len(risk)), np.bincount(own, minlength=len(risk))
     errors = np.where(np.isnan(risk), np.nan, 1 - estimate(*counts, risk).mean)
     trust = len(own) / (len(own) + _FEW_LABELS * len(risk))
-    return trust * _scores(errors) + (1 - trust) * _scores(risk)
+    return trust * _z_scores(errors) + (1 - trust) * _z_scores(risk)
 
 
-def _scores(values: np.ndarray) -> np.ndarray:
+def _z_scores(values: np.ndarray) -> np.ndarray:
     return (values - np.nanmean(values)) / (np.nanstd(values) or 1)
 
 
@@ -213,8 +215,8 @@ def _affordable(costs: np.ndarray, budget: float) -> float:
 def _curve(judge: _Judge, chosen: float, costs: np.ndarray) -> pd.DataFrame:
     strengths = np.union1d(STRENGTHS, [chosen])
     counted = judge.trial(0, strengths)
-    _, labels, sizes = np.unique(judge.head.own, return_inverse=True, return_counts=True)
-    recalls = np.bincount(labels, judge.head.margin > 0) / sizes
+    _, labels, sizes = np.unique(judge.scores.own, return_inverse=True, return_counts=True)
+    recalls = np.bincount(labels, judge.scores.margin > 0) / sizes
     return pd.DataFrame(
         {
             "strength": strengths,

@@ -1,21 +1,32 @@
-"""Questions to ask of results: which classes will fail, and how two models differ."""
+"""Questions to ask of results: which classes will fail, how two models differ, and any table."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import AXES
+from pmg_dask._base.cell_tables import carried_table, joined_tables, table_names
 from pmg_dask._base.files import Location
+from pmg_dask._base.validation import unknown
+from pmg_dask.analysis import tables
+from pmg_dask.analysis.claims import verdicts
 from pmg_dask.analysis.comparison import Side, comparisons
-from pmg_dask.analysis.diagnosis import classes_table
+from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.groups import measure_names, with_selected_axes
+from pmg_dask.analysis.meta_analysis import pooled_correlations
+from pmg_dask.analysis.sensitivity import sensitivity_table
+from pmg_dask.diagnosis.classes import classes_table
+from pmg_dask.diagnosis.tables import confusions_table, rivals_table, rows_table
 from pmg_dask.errors import InputError
+from pmg_dask.results.diagrams import open_diagrams
 from pmg_dask.results.folder import open_results
+from pmg_dask.results.format2 import up_to_date
 
 Results: TypeAlias = xr.Dataset | Location | Sequence[xr.Dataset | Location]
 
@@ -51,7 +62,7 @@ def diagnose(results: Results) -> pd.DataFrame:
     >>> sorted(classes[["label", "rival"]][:2].to_numpy(int).tolist())
     [[2, 3], [3, 2]]
     """
-    return classes_table(as_one(results))
+    return classes_table(combine(results))
 
 
 def compare(results: Results, a: Side, b: Side, *, by_class: bool = False) -> pd.DataFrame:
@@ -87,23 +98,96 @@ def compare(results: Results, a: Side, b: Side, *, by_class: bool = False) -> pd
     >>> bool(table.ci_high["tle"] < 0)
     True
     """
-    found = comparisons(with_selected_axes(as_one(results)), a, b)
+    pairs = comparisons(with_selected_axes(combine(results)), a, b)
     if by_class:
-        tables = [each.by_class(name) for each in found for name in ["accuracy", *each.measures]]
+        tables = [each.by_class(name) for each in pairs for name in ["accuracy", *each.measures]]
     else:
-        tables = [each.table() for each in found]
+        tables = [each.table() for each in pairs]
     return pd.concat(tables, ignore_index=True)
 
 
-def as_one(results: Results) -> xr.Dataset:
-    """Several results become one Dataset. Each must be of other runs."""
+def table(results: Results, name: str = "measures", *, controls: Names = None) -> pd.DataFrame:
+    """Get any table that ``pmg export`` writes.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, path, or a list of them
+        From `analyze` or `sweep`. A selection from a Dataset gives the table of its cells.
+    name : str, default 'measures'
+        ``measures``, ``correlations``, ``pooled``, ``verdicts``, ``bands``, ``sensitivity``,
+        ``classes``, ``rivals``, ``confusions``, ``rows``, ``reasons``, or that of a step of your
+        own. ``diagrams`` needs the folder of a sweep.
+    controls : str or list, optional
+        The measures that a partial r holds fixed. If unset, the baselines.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``rows`` has the likely label errors, duplicates, leaks and outliers, and ``confusions``
+        the confusion matrix. ``reasons`` says why a cell lacks a measure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> x, labels = np.random.default_rng(0).normal(size=(300, 16)), np.arange(300) % 3
+    >>> x[30] = x[0]
+    >>> pmg.table(pmg.analyze(x, labels), "rows")[["row", "kind", "other_row"]].to_numpy().tolist()
+    [[30, 'duplicate', 0]]
+    """
+    if name == "diagrams":
+        if not isinstance(results, str | os.PathLike):
+            raise InputError("diagrams are kept only in the folder of a sweep: pass that")
+        return open_diagrams(results)
+    dataset = with_selected_axes(combine(results))
+    makers: dict[str, Callable[[xr.Dataset], pd.DataFrame]] = {
+        "measures": tables.measures_table,
+        "correlations": partial(tables.correlations_table, controls=controls),
+        "pooled": pooled_correlations,
+        "verdicts": partial(verdicts, controls=controls),
+        "bands": tables.bands_table,
+        "sensitivity": sensitivity_table,
+        "classes": classes_table,
+        "rivals": rivals_table,
+        "confusions": confusions_table,
+        "rows": rows_table,
+    }
+    if name in makers:
+        return makers[name](dataset)
+    if name not in table_names(dataset):
+        raise unknown("table", name, dict.fromkeys([*makers, *table_names(dataset), "diagrams"]))
+    return carried_table(dataset, name)
+
+
+def combine(results: Results) -> xr.Dataset:
+    """Join the results of several runs or sweeps, with the tables that each carries.
+
+    Parameters
+    ----------
+    results : list of xarray.Dataset or path
+        From `analyze` or `sweep`. Each must be of other runs.
+
+    Returns
+    -------
+    xarray.Dataset
+        It spans the axes of them all.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pmg_dask as pmg
+    >>> x, labels = np.random.default_rng(0).normal(size=(300, 16)), np.arange(300) % 3
+    >>> parts = [pmg.analyze(x[:, :p], labels, model=f"first {p}") for p in (4, 8)]
+    >>> pmg.combine(parts).model.values.tolist()
+    ['first 4', 'first 8']
+    """
     if isinstance(results, xr.Dataset):
-        return results
+        return up_to_date(results)
     if isinstance(results, str | os.PathLike):
         return open_results(results)
     if not isinstance(results, list | tuple) or not results:
         raise InputError("give a Dataset of results, their folder, or a list of those")
-    parts = [with_selected_axes(as_one(each)) for each in results]
+    parts = [with_selected_axes(combine(each)) for each in results]
     for axis in [*AXES, "label"]:
         if any(axis in each.dims for each in parts):
             parts = [
@@ -122,4 +206,5 @@ def as_one(results: Results) -> xr.Dataset:
         ) from error
     names = dict.fromkeys(name for each in parts for name in measure_names(each))
     any_size = {name for each in parts for name in each.attrs.get("any_size", "").split()}
+    merged = merged.assign_attrs(joined_tables(parts))
     return merged.assign_attrs(measures=" ".join(names), any_size=" ".join(any_size))

@@ -12,17 +12,18 @@ import xarray as xr
 
 from pmg_dask._base.axes import is_training
 from pmg_dask._base.files import Location
-from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.controls import Names
-from pmg_dask.analysis.diagnosis import Diagnosis, forecasts
+from pmg_dask.analysis.final_runs import in_order
 from pmg_dask.analysis.groups import short_names
-from pmg_dask.analysis.leads import in_order
+from pmg_dask.diagnosis.classes import Diagnosis, forecasts
+from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.errors import InputError, StoreError
 from pmg_dask.report.pictures import Picture, pictures
 from pmg_dask.report.view import ResultsView
 from pmg_dask.results import balances
 from pmg_dask.results.diagrams import diagrams_table
-from pmg_dask.results.folder import ResultsFolder
+from pmg_dask.results.folder import ResultsFolder, open_results
+from pmg_dask.results.format2 import up_to_date
 from pmg_dask.results.tally import Tally
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run
@@ -31,14 +32,14 @@ BUDGET = 1.0
 """Of the offsets that the report shows."""
 
 
-class Material:
+class ReportData:
     """Each part is worked out when it is first asked for."""
 
     def __init__(
         self, results: Location | xr.Dataset, controls: Names = None, store: Location | None = None
     ) -> None:
         self.folder = None if isinstance(results, xr.Dataset) else ResultsFolder(results)
-        dataset: Any = self.folder.dataset() if self.folder else results
+        dataset = up_to_date(results) if isinstance(results, xr.Dataset) else open_results(results)
         self.view = ResultsView(dataset, controls)
         if store and not self.folder:
             raise InputError("a store goes with a folder of results, and not with a Dataset")
@@ -103,9 +104,9 @@ class Material:
         if not runs or not self._store or not (risks := balances.risks_in(self._tally, runs[0])):
             return "`pmg balance` finds offsets for the logits that raise the weakest classes."
         try:
-            held_out = balances.held_out_head(runs[0], self.runs, self._store)
-            head = balances.head_of(runs[0], self._store)
-            return balances.balance_of(head, risks, BUDGET, held_out)
+            held_out = balances.held_out_scores(runs[0], self.runs, self._store)
+            scores = balances.scores_of(runs[0], self._store)
+            return balances.balance_of(scores, risks, BUDGET, held_out)
         except InputError as error:
             return f"There are no offsets: {error}."
 

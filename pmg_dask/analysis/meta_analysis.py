@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from pmg_dask.analysis.final_runs import leads
 from pmg_dask.analysis.groups import Group, groups, measure_names, with_selected_axes
-from pmg_dask.analysis.leads import leads
 from pmg_dask.analysis.resampling import pooled_r
 
 _COLUMNS = ["measure", "pearson_r", "ci_low", "ci_high", "p_value", "n_models", "n_classes"]

@@ -9,18 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from pmg_dask.measures.outcome import Outcome
-from pmg_dask.measures.run_view import RunView
-from pmg_dask.measures.settings import Settings
-
-DOUBT_TEMPERATURE = 0.6
-"""In standard deviations of the margin. docs/diagnosis.md says how it was chosen."""
-
 _LOWEST = -1e4  # a masked output's logit is minus infinity
 
 
 @dataclass(frozen=True)
-class Head:
+class Scores:
     """Arrays have a row for each of the run's rows. Outputs are the columns of the logits."""
 
     outputs: list[str]  # the class of each
@@ -64,7 +57,7 @@ class Head:
         accuracy, temperature = (self.margin > 0).mean(), 1.0
         some = self.gaps[:: max(1, len(self.gaps) // 5000)]
         while temperature < 100:
-            others = self.chances(temperature / self.scale, some)
+            others = self.probabilities(temperature / self.scale, some)
             if np.maximum(others.max(axis=1), 1 - others.sum(axis=1)).mean() <= accuracy + 0.03:
                 break
             temperature *= 1.15
@@ -72,25 +65,10 @@ class Head:
             return self.loss
         return np.logaddexp(0, np.logaddexp.reduce(self.gaps / temperature, axis=1))
 
-    def chances(self, temperature: float, gaps: np.ndarray | None = None) -> np.ndarray:
+    def probabilities(self, temperature: float, gaps: np.ndarray | None = None) -> np.ndarray:
         """The softmax probability of each of `others`, from their gaps or from changed ones."""
         gaps = self.gaps if gaps is None else gaps
         scaled = gaps / np.float32(temperature * self.scale)
         highest = np.maximum(scaled.max(axis=1, keepdims=True), 0)
         weights = np.exp(scaled - highest)
         return weights / (weights.sum(axis=1, keepdims=True) + np.exp(-highest))
-
-
-def margin_and_loss(run: RunView, settings: Settings) -> list[Outcome]:
-    """Each class's means, with their standard errors."""
-    head = Head.of(run.extras(), run.names, run.sizes.tolist())
-    if head is None:
-        reasons = dict.fromkeys(["margin", "loss"], "the run has no logits")
-        return [Outcome({}, reasons)] * len(run.classes)
-    columns = {}
-    for name, values in ("margin", head.margin), ("loss", head.loss):
-        columns[name] = means = np.bincount(run.labels, values) / run.sizes
-        squares = np.bincount(run.labels, (values - means[run.labels]) ** 2)
-        with np.errstate(all="ignore"):  # one row has no error
-            columns[f"{name}_se"] = np.sqrt(squares / (run.sizes * (run.sizes - 1.0)))
-    return [Outcome({name: float(x[c]) for name, x in columns.items()}) for c in run.classes]

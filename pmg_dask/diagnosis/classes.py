@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,22 +13,22 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import is_training
-from pmg_dask.analysis.estimates import estimate
+from pmg_dask._base.cell_tables import carried_table
+from pmg_dask.analysis.final_runs import at_the_end, by_model
 from pmg_dask.analysis.groups import (
     Group,
     Pairs,
     cells_of,
     groups,
     mean_over_seeds,
-    parsed,
     with_selected_axes,
 )
-from pmg_dask.analysis.leads import at_the_end, by_model
-from pmg_dask.analysis.reasons import reasons
+from pmg_dask.diagnosis.estimates import estimate
+from pmg_dask.diagnosis.flagged_rows import ROWS
+from pmg_dask.diagnosis.reasons import reasons
+from pmg_dask.diagnosis.risk import MOST_RIVALS, rival_score
 from pmg_dask.errors import InputError
-from pmg_dask.measures.overlap import rival_score
 
-_RIVALS = 5
 _FIRST = ["label", "risk", "rival", "accuracy", "estimate", "estimate_low", "estimate_high"]
 _COUNTED_KINDS = {
     "wrong_labels": ["wrong label"],
@@ -49,6 +49,7 @@ class Diagnosis:
     """One model's. Arrays have an entry for each label of the results."""
 
     dataset: xr.Dataset
+    tables: Callable[[str], pd.DataFrame]  # those that it carries, by name
     source: Group  # that the risk comes from
     held_out: Sequence[Group]  # those with accuracies of their own
     others: Sequence[Group]  # all the model's other splits
@@ -59,8 +60,7 @@ class Diagnosis:
 
     @cached_property
     def has_logits(self) -> bool:
-        texts = cells_of(self.dataset, self.source, "rivals").ravel()
-        return any(len(entry) > 1 for text in texts for entry in parsed(text, {}).values())
+        return bool(self._entries("rivals", self.source)["probability"].notna().any())
 
     @property
     def shares_rows(self) -> bool:
@@ -104,8 +104,8 @@ class Diagnosis:
         ends = np.array([accuracy, *np.full((2, len(labels)), np.nan)])
         if total.any():
             right = np.nan_to_num(accuracy) * total
-            found = estimate(right, total, None if self.shares_rows else risk)
-            ends = np.where((total == 0) & np.isfinite(accuracy), ends, found)
+            estimates = estimate(right, total, None if self.shares_rows else risk)
+            ends = np.where((total == 0) & np.isfinite(accuracy), ends, estimates)
         columns |= dict(zip(_FIRST[-3:], ends, strict=True))
         columns |= {"purity": self.mean("purity"), "n_samples": self.mean("n_samples")}
         columns |= {"n_held_out": total.astype(int), "clusters": self.mean("clusters")}
@@ -135,30 +135,38 @@ class Diagnosis:
         """The same in the other splits."""
         return self._rows(self.others)
 
+    def _entries(self, table: str, group: Group) -> pd.DataFrame:
+        """Those of one group. `position` is that of each one's class among the labels."""
+        entries = self.tables(table)
+        for axis, value in group.axes.items():
+            entries = entries[entries[axis] == value]
+        labels = pd.Index(self.dataset["label"].values.ravel())
+        return entries.assign(position=labels.get_indexer(entries["label"]))
+
     def _rows(self, among: Sequence[Group]) -> list[list[dict[str, Any]]]:
         """For each class, the rows that at least half the seeds name."""
         by_class: list[list[dict[str, Any]]] = [[] for _ in range(self.source.sizes.shape[1])]
         for group in among:
             seeds = (group.sizes > 0).sum(axis=0)
-            for c, texts in enumerate(cells_of(self.dataset, group, "rows_to_check").T):
-                votes, entries = Counter[object](), dict[object, Any]()
-                for text in texts:
-                    named = {(x["kind"], x.get("id", x["row"])): x for x in parsed(text, [])}
-                    votes.update(named.keys())
-                    entries |= named
-                split = {"split": group.axes.get("split", "")}
-                by_class[c] += [
-                    x | split for key, x in entries.items() if 2 * votes[key] >= seeds[c]
-                ]
+            rows = self._entries("rows", group)
+            rows["identity"] = rows["id"].astype("string").fillna(rows["row"].astype("string"))
+            same_row = ["position", "kind", "identity"]
+            votes = rows.groupby(same_row)["seed"].transform("nunique")
+            rows = rows[2 * votes >= seeds[rows["position"]]].drop_duplicates(same_row)
+            entries = rows[list(ROWS.columns)].to_dict("records")
+            for c, entry in zip(rows["position"], entries, strict=True):
+                known = {name: value for name, value in entry.items() if pd.notna(value)}
+                by_class[c].append(known | {"split": group.axes.get("split", "")})
         return by_class
 
     def rival_hits(self) -> tuple[int, int]:
         """The classes whose rival is a commonest held-out confusion, and those with any."""
         counts = [Counter[str]() for _ in range(self.source.sizes.shape[1])]
         for group in self.held_out:
-            for texts in cells_of(self.dataset, group, "confusions") if group.same_rows else ():
-                for own, text in zip(counts, texts, strict=True):
-                    own.update(parsed(text, {}))
+            if group.same_rows:
+                entries = self._entries("confusions", group)[["position", "predicted", "count"]]
+                for c, predicted, count in entries.itertuples(index=False):
+                    counts[c][predicted] += count
         hits = [
             counts[c][str(rival)] == max(counts[c].values())
             for c, rival in self.table["rival"].items()
@@ -169,16 +177,15 @@ class Diagnosis:
     @cached_property
     def rivals(self) -> list[list[tuple[str, float]]]:
         """For each class, its rivals and their shares of its neighbours, the likeliest first."""
-        by_class = []
-        for texts in cells_of(self.dataset, self.source, "rivals").T:
-            scores: dict[str, float] = defaultdict(float)
-            shares: dict[str, float] = defaultdict(float)
-            seeds = [each for text in texts if (each := parsed(text, None)) is not None]
-            for name, (share, *chance) in (entry for seed in seeds for entry in seed.items()):
-                scores[name] += rival_score(share, *chance) if chance else share
-                shares[name] += share / len(seeds)
-            best = sorted(scores, key=lambda name: -scores[name])[:_RIVALS]
-            by_class.append([(name, shares[name]) for name in best])
+        entries = self._entries("rivals", self.source)
+        seeds = np.isfinite(cells_of(self.dataset, self.source, "risk")).sum(axis=0)
+        entries["score"] = rival_score(entries["share"], entries["probability"])
+        entries["share"] /= seeds[entries["position"]]
+        pairs = entries.groupby(["position", "rival"], sort=False)[["score", "share"]].sum()
+        best = pairs.sort_values("score", ascending=False, kind="stable")["share"]
+        by_class: list[list[tuple[str, float]]] = [[] for _ in seeds]
+        for (c, rival), share in best.groupby("position").head(MOST_RIVALS).items():
+            by_class[c].append((rival, share))
         return by_class
 
     def _rival_columns(self, are_numbers: bool) -> dict[str, Any]:
@@ -201,16 +208,9 @@ class Diagnosis:
         columns["seem_to_be"] = [
             [x["other_label"] for x in rows if x["kind"] == "wrong label"] for rows in self.own_rows
         ]
-        columns["note"] = [
-            next((why for text in texts if (why := _why_no_purity(text))), "")
-            for texts in cells_of(self.dataset, group, "reason").T
-        ]
-        return table.join(pd.DataFrame(columns))
-
-
-def _why_no_purity(reason: Any) -> str:
-    parts = (part.partition(": ") for part in str(reason).split("; "))
-    return next((why for names, _, why in parts if "purity" in names.split(", ")), "")
+        why = self._entries("reasons", group).query("measure == 'purity'")
+        notes = why.groupby("position")["reason"].first().reindex(table.index, fill_value="")
+        return table.join(pd.DataFrame(columns)).assign(note=notes)
 
 
 def diagnoses(dataset: xr.Dataset) -> list[Diagnosis]:
@@ -222,7 +222,7 @@ def diagnoses(dataset: xr.Dataset) -> list[Diagnosis]:
             "these results lack purity, which the forecast needs: run again with the default "
             "measures, or add it to --measures"
         )
-    found = []
+    tables, models = cache(partial(carried_table, dataset)), []
     for members in by_model(everyone):
         training = [i for i in members if is_training(everyone[i].axes.get("split", ""))]
         by_place: dict[object, Group] = {}
@@ -235,14 +235,14 @@ def diagnoses(dataset: xr.Dataset) -> list[Diagnosis]:
             splits = _of_each_split(source, [everyone[i] for i in members])
             held_out = [each for each in splits if not each.accuracy_from and not each.no_accuracy]
             others = [each for each in splits if each is not source]
-            found.append(Diagnosis(dataset, source, held_out, others))
-    return found
+            models.append(Diagnosis(dataset, tables, source, held_out, others))
+    return models
 
 
 def forecasts(dataset: xr.Dataset) -> list[Diagnosis]:
     """The diagnoses that rank any class. Results without purity have none."""
-    found = diagnoses(dataset) if "risk" in dataset else []
-    return [each for each in found if each.table["risk"].notna().any()]
+    models = diagnoses(dataset) if "risk" in dataset else []
+    return [each for each in models if each.table["risk"].notna().any()]
 
 
 def _of_each_split(source: Group, model: Sequence[Group]) -> list[Group]:

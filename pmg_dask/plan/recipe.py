@@ -9,10 +9,12 @@ import cloudpickle
 
 from pmg_dask._base.axes import ABOUT_CELLS, AXES
 from pmg_dask._base.validation import split_names, unknown
+from pmg_dask.diagnosis.steps import DIAGNOSIS
 from pmg_dask.errors import InputError
-from pmg_dask.measures.between import LOGITS, OVERLAP
 from pmg_dask.measures.builtin import DEFAULTS, NULL_STEPS, STEPS
 from pmg_dask.measures.custom import Function, load_measure, step_of
+from pmg_dask.measures.margin import LOGITS
+from pmg_dask.measures.purity import PURITY
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import AcrossClasses, ClassStep, Step, WholeRun
 
@@ -20,9 +22,9 @@ Measures: TypeAlias = str | Iterable[str | Function | Step] | None
 """What callers may pass as `measures`."""
 
 _BUILT_IN = {name: step for step in [*STEPS, *NULL_STEPS] for name in step.measures}
-_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "measure", "default"}
+_RESERVED = {*_BUILT_IN, *AXES, *ABOUT_CELLS, "label", "cell", "measure", "default"}
 _RESERVED |= {"cells", "graphs", "tiles"}  # folders of the results
-_RESERVED |= {*OVERLAP.figures, *OVERLAP.lists}
+_RESERVED |= {name for step in [PURITY, *DIAGNOSIS] for name in step.figures}
 
 
 class Recipe:
@@ -72,6 +74,8 @@ class Recipe:
             self._include(step)
             self.names[step.name].append(name)
             self.meanings[name] = step.measures[name]
+        for step in DIAGNOSIS if PURITY.name in self.steps else ():
+            self._include(step)
         self.keys = {name: step.key(settings) for name, step in self.steps.items()}
         self.whole_run = {name: s for name, s in self.steps.items() if isinstance(s, WholeRun)}
 
@@ -92,6 +96,8 @@ class Recipe:
             if callable(measure) or isinstance(measure, Step):
                 custom.append(step := measure if isinstance(measure, Step) else step_of(measure))
                 _check_names(step, names)
+                if not step.measures:
+                    raise InputError(f"the step {step.name!r} names no measure")
                 names += step.measures
             else:
                 names.append(measure)

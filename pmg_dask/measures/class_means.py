@@ -10,11 +10,12 @@ import numpy as np
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.run_view import RunView
 from pmg_dask.measures.settings import Settings
+from pmg_dask.measures.steps import Cost, WholeRun
 
 MOST_CLASSES = 10_000
 """For `few_shot_snr`, which keeps a number for each pair of classes."""
 
-COLLAPSE = ("nc1", "nc2_norm", "nc2_angle", "nearest_mean_error")
+_OF_COLLAPSE = ("nc1", "nc2_norm", "nc2_angle", "nearest_mean_error")
 
 
 def _means(run: RunView) -> np.ndarray:
@@ -25,7 +26,7 @@ def _lacking(run: RunView, names: tuple[str, ...], reason: str) -> list[Outcome]
     return [Outcome({}, dict.fromkeys(names, reason))] * len(run.classes)
 
 
-def few_shot_snr(run: RunView, settings: Settings) -> list[Outcome]:
+def _few_shot_snr(run: RunView, settings: Settings) -> list[Outcome]:
     """Equation 1 of Sorscher, Ganguli and Sompolinsky (2022), averaged over the other classes."""
     count, shots = len(run.sizes), settings.shots
     if not 2 <= count <= MOST_CLASSES:
@@ -54,10 +55,10 @@ def few_shot_snr(run: RunView, settings: Settings) -> list[Outcome]:
     return outcomes
 
 
-def collapse(run: RunView, settings: Settings) -> list[Outcome]:
+def _collapse(run: RunView, settings: Settings) -> list[Outcome]:
     """Each class's term of the measures of Papyan, Han and Donoho (2020)."""
     if (count := len(run.sizes)) < 2:
-        return _lacking(run, COLLAPSE, "needs a run of two or more classes")
+        return _lacking(run, _OF_COLLAPSE, "needs a run of two or more classes")
     means = _means(run)
     centre = means.mean(axis=0)
     means -= centre
@@ -80,5 +81,32 @@ def collapse(run: RunView, settings: Settings) -> list[Outcome]:
                 np.abs(cosines + 1 / (count - 1)).mean(),
                 wrong / len(x),
             )
-        outcomes.append(Outcome(dict(zip(COLLAPSE, map(float, values), strict=True))))
+        outcomes.append(Outcome(dict(zip(_OF_COLLAPSE, map(float, values), strict=True))))
     return outcomes
+
+
+def _against_means(n: int, p: int, classes: int) -> Cost:
+    return Cost(1e-8 * n * p + 1e-10 * n * p * (p + classes), 8 * classes * (4 * p + classes))
+
+
+FEW_SHOT = WholeRun(
+    name="few_shot",
+    version=1,
+    measures={"few_shot_snr": "Signal-to-noise ratio of few-shot learning against other classes"},
+    parameters=("shots",),
+    function=_few_shot_snr,
+    run_cost=_against_means,
+)
+
+COLLAPSE = WholeRun(
+    name="collapse",
+    version=1,
+    measures={
+        "nc1": "Neural collapse: variance within the class, against that between the means",
+        "nc2_norm": "Neural collapse: how much longer the class's centred mean is than the average",
+        "nc2_angle": "Neural collapse: how far its cosines with other means are from a simplex's",
+        "nearest_mean_error": "Neural collapse: share of rows that are nearer another class's mean",
+    },
+    function=_collapse,
+    run_cost=_against_means,
+)

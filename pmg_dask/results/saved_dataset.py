@@ -6,8 +6,7 @@ has the digests of all the others.
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgpack
@@ -16,13 +15,13 @@ import xarray as xr
 import xxhash
 
 from pmg_dask._base.files import Folder
-from pmg_dask._base.grid import blank, is_mostly_empty, occupied, spread, take
+from pmg_dask._base.grid import by_cell, is_mostly_empty, occupied, spread, take
 
 _OWN = "dataset.msgpack"
 _MARKERS = (".zgroup", ".zmetadata")  # without them, the folder is no Zarr group
 
 
-class Published(NamedTuple):
+class SavedDataset(NamedTuple):
     dataset: xr.Dataset
     digests: dict[str, str]  # of the Zarr group's files, by name
     packs: list[str]  # the files of records that were intact
@@ -36,7 +35,8 @@ def write(folder: Folder, dataset: xr.Dataset, packs: list[str]) -> None:
     """The files that make the folder a Zarr group come last."""
     index = occupied(dataset["n_samples"])
     columns = {str(name): take(array, index) for name, array in dataset.items()}
-    files = _zarr_files(dataset, index, columns)
+    is_sparse = is_mostly_empty(dataset["n_samples"].shape, len(index["label"]))
+    files = _zarr_files(by_cell(dataset) if is_sparse else dataset)
     folder.write_all({name: data for name, data in files.items() if name not in _MARKERS})
     content = {
         "coords": {axis: _packed(dataset[axis].values) for axis in index},
@@ -53,7 +53,7 @@ def write(folder: Folder, dataset: xr.Dataset, packs: list[str]) -> None:
         folder.write(marker, files[marker])
 
 
-def read(folder: Folder) -> Published | None:
+def read(folder: Folder) -> SavedDataset | None:
     """None if the file is missing or damaged."""
     stored = folder.read(_OWN) or b""
     digest, data = stored[:16], stored[16:]
@@ -67,7 +67,7 @@ def read(folder: Folder) -> Published | None:
     dataset = spread(coords, index, columns).assign_attrs(content["attrs"])
     for name, attrs in content["meanings"].items():
         dataset.variables[name].attrs = attrs
-    return Published(dataset, content["digests"], content["packs"])
+    return SavedDataset(dataset, content["digests"], content["packs"])
 
 
 def is_there(folder: Folder) -> bool:
@@ -83,47 +83,12 @@ def withdraw(folder: Folder, arrays: Iterable[str]) -> None:
             folder.remove(name)
 
 
-def _zarr_files(
-    dataset: xr.Dataset, index: Mapping[str, np.ndarray], columns: Mapping[str, np.ndarray]
-) -> dict[str, bytes]:
-    """An array is one chunk, or where the grid is mostly empty, a chunk for each run."""
-    *axes, _ = index
-    shape = [dataset.sizes[axis] for axis in index]
-    if not is_mostly_empty(shape, len(index["label"])):
-        return _encoded(dataset, {name: shape for name in columns})
-
-    # Zarr would visit every chunk of the grid. A table with a row for each run has the same chunks.
-    runs, run_of = np.unique([index[axis] for axis in axes], axis=1, return_inverse=True)
-    table = xr.Dataset(coords=dataset.coords, attrs=dataset.attrs)
-    for name, values in columns.items():
-        rows = np.full((runs.shape[1], shape[-1]), blank(values.dtype), values.dtype)
-        rows[run_of.ravel(), index["label"]] = values
-        table[name] = ("<run>", "label"), rows, dataset[name].attrs
-    files = _encoded(table, {name: [1, shape[-1]] for name in columns})
-    group = json.loads(files[".zmetadata"])
-    for name in columns:
-        layout, attrs = (group["metadata"][f"{name}/{file}"] for file in (".zarray", ".zattrs"))
-        layout |= {"shape": shape, "chunks": [1] * len(axes) + shape[-1:]}
-        attrs["_ARRAY_DIMENSIONS"] = list(index)
-        files[f"{name}/.zarray"], files[f"{name}/.zattrs"] = _json(layout), _json(attrs)
-        for row, place in enumerate(runs.T.tolist()):
-            if chunk := files.pop(f"{name}/{row}.0", None):  # one of blanks is not written
-                files[f"{name}/{'.'.join(map(str, place))}.0"] = chunk
-    return files | {".zmetadata": _json(group)}
-
-
-def _encoded(dataset: xr.Dataset, chunks: Mapping[str, list[int]]) -> dict[str, bytes]:
+def _zarr_files(dataset: xr.Dataset) -> dict[str, bytes]:
+    """Each array is one chunk."""
     files: dict[str, Any] = {}
-    encoding = {
-        name: {"chunks": tuple(chunks.get(str(name), array.shape))}
-        for name, array in dataset.variables.items()
-    }
+    encoding = {name: {"chunks": array.shape} for name, array in dataset.variables.items()}
     dataset.to_zarr(files, zarr_format=2, consolidated=True, encoding=encoding)
     return {name: data.to_bytes() for name, data in files.items()}
-
-
-def _json(content: Any) -> bytes:
-    return json.dumps(content).encode()
 
 
 def _digest(data: bytes) -> str:
