@@ -17,8 +17,8 @@ from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import role_by_name
-from pmg_dask.importing.extras import as_ids
 from pmg_dask.importing.faults import NoRowsError, naming, within
+from pmg_dask.importing.ids_and_logits import as_ids
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
 from pmg_dask.importing.roles import TABLES, Hints, ending, split_in, stem

@@ -18,7 +18,7 @@ from pmg_dask._base.validation import split_names
 from pmg_dask.errors import InputError
 from pmg_dask.importing.assembly import assemble
 from pmg_dask.importing.faults import naming
-from pmg_dask.importing.heads import logits_of_head
+from pmg_dask.importing.final_layer import logits_of_head
 from pmg_dask.importing.ingest import Prepared, prepare
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles

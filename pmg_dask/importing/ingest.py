@@ -14,7 +14,7 @@ from pmg_dask._base.axes import AXES, place
 from pmg_dask._base.files import Location
 from pmg_dask._base.spool import Spool, blocks
 from pmg_dask.errors import InputError
-from pmg_dask.importing.extras import as_ids, extras_of, repeated_rows
+from pmg_dask.importing.ids_and_logits import as_ids, extras_of, repeated_rows
 from pmg_dask.store.classes import Classes, group_rows
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run

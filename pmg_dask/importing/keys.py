@@ -15,7 +15,7 @@ from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows
 from pmg_dask.errors import InputError
 from pmg_dask.importing.containers import ALONE, Arrays, axis_names
-from pmg_dask.importing.heads import read_head
+from pmg_dask.importing.final_layer import read_head
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.roles import (
     NAMES,

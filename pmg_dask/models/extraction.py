@@ -19,12 +19,12 @@ from pmg_dask.errors import InputError
 from pmg_dask.importing.ingest import add_run
 from pmg_dask.models import probe
 from pmg_dask.models.conditions import evaluating, unwrapped
-from pmg_dask.models.heads import match_head
+from pmg_dask.models.feature_pooling import Pooling, Wishes
+from pmg_dask.models.layer_reader import LayerReader
 from pmg_dask.models.layers import PENULTIMATE
 from pmg_dask.models.libraries import own_classes
-from pmg_dask.models.pooling import Pooling, Wishes
+from pmg_dask.models.output_classes import match_head
 from pmg_dask.models.stream import Embedded, Stream
-from pmg_dask.models.taps import Taps
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.numbering import NumberingError
 
@@ -130,12 +130,12 @@ def extract(
     with evaluating(network, device):
         stream = Stream(loader, network, device, class_names)
         classes = len(head_classes) if head_classes else stream.likely_classes
-        taps = Taps(network, stream.first, named or [PENULTIMATE], wishes, classes)
-        console.print(taps.receipt)
-        embedded = stream.embed(taps, scratch, console, "Embedding")
-        taps.check_classes(len(embedded.classes))
-        if taps.padding_remark:
-            console.print(taps.padding_remark)
+        reader = LayerReader(network, stream.first, named or [PENULTIMATE], wishes, classes)
+        console.print(reader.receipt)
+        embedded = stream.embed(reader, scratch, console, "Embedding")
+        reader.check_classes(len(embedded.classes))
+        if reader.padding_remark:
+            console.print(reader.padding_remark)
         outputs, reason = None, "the head was not asked for"
         if use_head:
             outputs, reason = _heads_classes(network, embedded, head_classes)
@@ -148,7 +148,7 @@ def extract(
         else:
             console.print(f"Predictions: from a linear probe, as {reason}.")
             others = Stream(fit, network, device, class_names)
-            fitted = others.embed(taps, scratch, console, "For the probe")
+            fitted = others.embed(reader, scratch, console, "For the probe")
             source, outputs, predicted = "probe", fitted.classes, _probe(fitted, embedded, device)
 
     names = {name: i for i, name in enumerate(embedded.classes)}
@@ -160,7 +160,11 @@ def extract(
         predictions = numbers[predicted[layer]] if predicted else None
         labels, (n, p) = embedded.labels, x.shape
         at = place(axes | {"layer": layer} if named else axes)
-        options: Any = {"class_names": list(names), "depth": taps.depth(layer), "replace": replace}
+        options: Any = {
+            "class_names": list(names),
+            "depth": reader.depth(layer),
+            "replace": replace,
+        }
         # A probe is fitted to these very labels, and a name is better evidence than any count.
         options["trust_predictions"] = trust_predictions or not assumed_order
         options |= {"ids": paths, "predictions": predictions}
@@ -174,7 +178,7 @@ def extract(
                 "--head-classes (head_classes=), or pass --trust-predictions"
             ) from error
         accuracy = None if predictions is None else float(np.mean(predictions == labels))
-        runs.append(Extracted(at, (n, p), source, accuracy, changed, taps.describe(layer)))
+        runs.append(Extracted(at, (n, p), source, accuracy, changed, reader.describe(layer)))
         right = "" if accuracy is None else f", {accuracy:.1%} right"
         console.print(
             f"{'Stored' if changed else 'Already stored'} {describe(at)}: {n:,} × {p:,}{right}"

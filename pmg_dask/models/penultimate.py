@@ -20,8 +20,8 @@ from torch.nn import functional
 from pmg_dask.models import libraries
 from pmg_dask.models.batches import Inputs, Key, agree, as_matrix, is_flat, largest, tensors_in
 from pmg_dask.models.conditions import same_random_numbers
+from pmg_dask.models.feature_pooling import Pool, Wishes
 from pmg_dask.models.libraries import LOGITS, TOKENS
-from pmg_dask.models.pooling import Pool, Wishes
 from pmg_dask.models.sites import Input, Output, PreLogits, Site, collected
 from pmg_dask.models.tracing import Product, Trace
 

@@ -17,7 +17,7 @@ from pmg_dask._base.spool import Spool
 from pmg_dask.errors import InputError
 from pmg_dask.models.batches import Inputs, unpack
 from pmg_dask.models.conditions import widener
-from pmg_dask.models.taps import Taps
+from pmg_dask.models.layer_reader import LayerReader
 from pmg_dask.store.classes import distinct_names
 
 
@@ -65,7 +65,9 @@ class Stream:
         distinct = len(set(self._first_labels))
         return distinct if 4 * distinct <= len(self._first_labels) else None
 
-    def embed(self, taps: Taps, scratch: str | None, console: Console, title: str) -> Embedded:
+    def embed(
+        self, reader: LayerReader, scratch: str | None, console: Console, title: str
+    ) -> Embedded:
         batches = chain([(self.first, self._first_labels)], self._rest)
         shown = track(batches, title, self._total, console=console, disable=not console.is_terminal)
         spools: dict[str, Spool] = {}
@@ -74,7 +76,7 @@ class Stream:
         outputs = None
         for inputs, labels in shown:
             with torch.no_grad():
-                features, logits = taps(inputs)
+                features, logits = reader(inputs)
             for layer, x in features.items():
                 rows = x.cpu().numpy()
                 if layer not in spools:

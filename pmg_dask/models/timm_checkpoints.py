@@ -12,8 +12,8 @@ import timm
 import torch
 
 from pmg_dask.errors import InputError
-from pmg_dask.models.heads import MAPPED, NATURAL
 from pmg_dask.models.networks import check_architecture
+from pmg_dask.models.output_classes import MAPPED, NATURAL
 from pmg_dask.models.weights import fill, weights_for
 
 _NUMBERS = (list, tuple)

@@ -13,7 +13,7 @@ from pmg_dask._base.devices import on_own_device
 from pmg_dask.analysis.balancing import Balance
 from pmg_dask.analysis.leads import at_the_end, by_model
 from pmg_dask.errors import InputError
-from pmg_dask.importing.extras import extras_of
+from pmg_dask.importing.ids_and_logits import extras_of
 from pmg_dask.measures.head import Head
 from pmg_dask.measures.recipe import Recipe
 from pmg_dask.measures.settings import Settings

@@ -14,7 +14,7 @@ from pmg_dask._base.arrays import as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
 from pmg_dask._base.devices import on_own_device
 from pmg_dask._base.reference import described
-from pmg_dask.importing.extras import extras_of
+from pmg_dask.importing.ids_and_logits import extras_of
 from pmg_dask.measures.recipe import Measures, Recipe
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures

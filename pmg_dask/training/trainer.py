@@ -23,10 +23,10 @@ from pmg_dask.errors import InputError
 from pmg_dask.models.batches import Inputs
 from pmg_dask.models.conditions import evaluating
 from pmg_dask.models.extraction import extract
+from pmg_dask.models.layer_reader import LayerReader
 from pmg_dask.models.layers import PENULTIMATE
 from pmg_dask.models.networks import Blueprint
 from pmg_dask.models.penalty import GeometricPenalty
-from pmg_dask.models.taps import Taps
 from pmg_dask.models.weights import read_checkpoint
 from pmg_dask.training.batches import steps_per_epoch, training_batches
 from pmg_dask.training.datasets import Decoded, decode
@@ -95,7 +95,7 @@ class _Trainer:
         self.parts = {"model": self.network, "optimiser": self.optimiser, "scaler": self.scaler}
         self.class_weights = self._class_weights(data.classes)
         self.penalty = None
-        self.taps, width = self._tapped()
+        self.reader, width = self._layer_reader()
         if penalty := self.settings.penalty:
             self.penalty = GeometricPenalty(len(data.classes), width, **dict(penalty)).to(device)
             self.parts["penalty"] = self.penalty
@@ -156,7 +156,7 @@ class _Trainer:
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            features, logits = self.taps(Inputs(self.blueprint.prepare(images), len(images)))
+            features, logits = self.reader(Inputs(self.blueprint.prepare(images), len(images)))
         if logits is None:
             raise InputError(f"{self.settings.architecture} has no classifier to train")
         loss = functional.cross_entropy(logits.float(), labels, self.class_weights)
@@ -183,21 +183,21 @@ class _Trainer:
             raise unknown("class in class_weights", name, classes)
         return torch.tensor([weights.get(name, 1.0) for name in classes], device=self.device)
 
-    def _tapped(self) -> tuple[Taps, int]:
+    def _layer_reader(self) -> tuple[LayerReader, int]:
         """The way to the embeddings, and their width. It shows if the images fit the network."""
         images = self.blueprint.prepare(self.images["train"][:2])
         inputs = Inputs(images, len(images))
         try:
             with evaluating(self.network, self.device), torch.no_grad():
-                taps = Taps(self.network, inputs, classes=len(self.blueprint.classes))
-                features, _ = taps(inputs)
+                reader = LayerReader(self.network, inputs, classes=len(self.blueprint.classes))
+                features, _ = reader(inputs)
         except (RuntimeError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
                 f"{self.settings.architecture} fails on images of {self.blueprint.input_size} "
                 f"pixels ({cause}): set its input_size"
             ) from error
-        return taps, int(features[PENULTIMATE].shape[1])
+        return reader, int(features[PENULTIMATE].shape[1])
 
     def _store(self, split: str) -> float | None:
         """Embed a split without augmentation, in float32: half precision would blur distances."""

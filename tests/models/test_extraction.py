@@ -22,9 +22,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from pmg_dask.models import Recorder, extract
 from pmg_dask.models.batches import Inputs
-from pmg_dask.models.heads import match_head
-from pmg_dask.models.pooling import Wishes
-from pmg_dask.models.taps import Taps
+from pmg_dask.models.feature_pooling import Wishes
+from pmg_dask.models.layer_reader import LayerReader
+from pmg_dask.models.output_classes import match_head
 from pmg_dask.store.embeddings import Store
 
 
@@ -129,7 +129,7 @@ def test_pooling(name, options, layer, pooling, reduce):
     network, x, seen = timm.create_model(name, **options).eval(), torch.randn(3, 3, 64, 64), []
     network.get_submodule(layer).register_forward_hook(lambda *call: seen.append(call[2].clone()))
     inputs = Inputs(x, 3)
-    features, logits = Taps(network, inputs, [layer, "penultimate"], Wishes(pooling))(inputs)
+    features, logits = LayerReader(network, inputs, [layer, "penultimate"], Wishes(pooling))(inputs)
     torch.testing.assert_close(features[layer], reduce(seen[-1]))
     own = network.forward_head(network.forward_features(x), pre_logits=True)
     torch.testing.assert_close(features["penultimate"], own)

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from pmg_dask.errors import InputError
 from pmg_dask.models import libraries, padding
 from pmg_dask.models.batches import Inputs, agree, as_matrix, tensors_in
+from pmg_dask.models.feature_pooling import Pool, Wishes
 from pmg_dask.models.layers import OUTPUT, PENULTIMATE, Layers
 from pmg_dask.models.penultimate import Search
-from pmg_dask.models.pooling import Pool, Wishes
 from pmg_dask.models.sites import Output, collected
 from pmg_dask.models.tracing import Trace, trace
 
@@ -22,7 +22,7 @@ _SAMPLES = 3
 """How many of the first batch the trial passes take."""
 
 
-class Taps:
+class LayerReader:
     """The layers of a network in eval mode, found and checked on its first batch.
 
     `classes` is the number of classes, if that is known. In later calls, gradients pass through.
