@@ -63,9 +63,10 @@ def read_texts(given: str, labels: str | None = None, encoding: str = "utf-8-sig
         if not sum(map(len, batches)):
             raise NoRowsError
         cells = [cell for batch in batches for cell in batch[matches[0]].to_pylist()]
-        found = [values_of([b[name] for b in batches]) if name else None for name in roles.values()]
+        classes, ids, splits = (
+            values_of([b[name] for b in batches]) if name else None for name in roles.values()
+        )
     texts = ["" if cell is None else str(cell) for cell in cells]
-    classes, ids, splits = found
     names = (
         [f"{file.name} row {i}" for i in range(len(texts))] if ids is None else list(map(str, ids))
     )

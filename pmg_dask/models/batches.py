@@ -23,10 +23,10 @@ def tensors_in(value: Any, key: Key = ()) -> dict[Key, Tensor]:
         value = dict(enumerate(value))
     elif is_dataclass(value) and not isinstance(value, Mapping):
         value = vars(value)
-    found: dict[Key, Tensor] = {}
+    tensors: dict[Key, Tensor] = {}
     for name, part in value.items() if isinstance(value, Mapping) else ():
-        found |= tensors_in(part, (*key, name))
-    return found
+        tensors |= tensors_in(part, (*key, name))
+    return tensors
 
 
 def _changed(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

@@ -78,7 +78,8 @@ def extract_texts(
         probe = _Batches(other, np.concatenate(trained or [*parts.values()]), tokenize, batch_size)
     runs = []
     for split, rows in splits.items():
-        say(f"Embedding {counted(len(rows), 'text')}{f' of {split}' * bool(split)} with {model}.")
+        of_split = f" of {split}" if split else ""
+        say(f"Embedding {counted(len(rows), 'text')}{of_split} with {model}.")
         with within_memory(batch_size):
             runs += extract(
                 network.to(chosen),

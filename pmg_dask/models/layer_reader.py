@@ -131,14 +131,14 @@ class LayerReader:
         with ExitStack() as stack:
             for layer, site in self._sites.items():
                 stack.enter_context(site.watched(partial(keep, layer)))
-            found = stack.enter_context(collected(self._reading.sites if self._reading else ()))
+            at_sites = stack.enter_context(collected(self._reading.sites if self._reading else ()))
             returned = tensors_in(libraries.run(self._network, inputs))
         # In training mode, some networks add the logits of a second head.
         output = returned.get(self._finding.output, next(iter(returned.values())))
         if OUTPUT in self._chosen:
             keep(OUTPUT, output)
-        if self._reading and len(found) == len(self._reading.sites):
-            features[PENULTIMATE] = self._reading(found, output, mask)
+        if self._reading and len(at_sites) == len(self._reading.sites):
+            features[PENULTIMATE] = self._reading(at_sites, output, mask)
         if missing := [layer for layer in self._chosen if layer not in features]:
             raise InputError(f"the layer {missing[0]!r} runs for some batches only: name another")
         return {layer: features[layer] for layer in self._chosen}, output
@@ -161,10 +161,10 @@ def _traced(network: nn.Module, first: Inputs) -> tuple[Inputs, Trace]:
     run = partial(libraries.run, network)
     with suppress(Exception):  # a fault of the network itself comes again with the whole batch
         sample = first.rows(0, _SAMPLES)
-        found = trace(network, run, sample)
-        if any(seen.shape[:1] == (sample.size,) for seen in found.results[""].values()):
-            return sample, found
-    found = trace(network, run, first)
-    if not found.results[""]:
+        traced = trace(network, run, sample)
+        if any(seen.shape[:1] == (sample.size,) for seen in traced.results[""].values()):
+            return sample, traced
+    traced = trace(network, run, first)
+    if not traced.results[""]:
         raise InputError(f"{type(network).__name__} returns no tensor of real numbers")
-    return first, found
+    return first, traced

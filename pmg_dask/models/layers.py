@@ -46,29 +46,29 @@ class Layers:
 
     def chosen(self, given: Sequence[str], scores: Seen | None) -> dict[str, str]:
         """Each run's name, and its module's. `all` leaves out the layers that give `scores`."""
-        found: dict[str, str] = {}
+        module_names: dict[str, str] = {}
         for name in given:
             if name == ALL and name not in self.modules:
-                found |= {each: each for each in [*self.blocks(scores), PENULTIMATE]}
+                module_names |= {each: each for each in [*self.blocks(scores), PENULTIMATE]}
             elif name in (PENULTIMATE, OUTPUT):
-                found[name] = name
+                module_names[name] = name
             elif set(name) & set("*?["):
                 if not (matches := self._matching(name)):
                     raise InputError(f"no layer matches {name!r}: {self.choices(scores)}")
-                found |= {each: each for each in matches}
+                module_names |= {each: each for each in matches}
             else:
-                found[name] = self._named(name)
-        return found
+                module_names[name] = self._named(name)
+        return module_names
 
     def blocks(self, scores: Seen | None) -> list[str]:
         """The network's main parts, with the head's part and the stacks of blocks opened."""
-        found = []
+        blocks = []
         for name in self._parts(self._network, "", scores):
             kind = type(self.modules[name]).__name__
             is_idle = kind in ("Identity", "Flatten") or "Drop" in kind
             if not is_idle and not self._gives(name, scores):
-                found.append(name)
-        return found
+                blocks.append(name)
+        return blocks
 
     def choices(self, scores: Seen | None) -> str:
         names = self.blocks(scores)

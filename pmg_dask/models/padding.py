@@ -35,9 +35,9 @@ def harmless_side(
     with suppress(RuntimeError, AssertionError, ValueError, IndexError):
         alone = embed(text.changed(lambda x: x[:, real[0]] if x.shape[:2] == real.shape else x))
         for side in None, "right", "left":
-            found = embed(padded(text, key, side) if side else text.copy())
+            features = embed(padded(text, key, side) if side else text.copy())
             errors[side] = max(
-                largest(found[name] - x) / (largest(x) or 1) for name, x in alone.items()
+                largest(features[name] - x) / (largest(x) or 1) for name, x in alone.items()
             )
             if errors[side] <= tolerance:
                 break

@@ -39,16 +39,18 @@ class Reading:
     averaged: bool = False  # several sites are averaged, and not put side by side
     remark: str = "the model has no classifier"
 
-    def __call__(self, found: Mapping[Site, Tensor], output: Tensor, mask: Tensor | None) -> Tensor:
+    def __call__(
+        self, at_sites: Mapping[Site, Tensor], output: Tensor, mask: Tensor | None
+    ) -> Tensor:
         if self.chosen_token:
-            head, x = self.sites[0].module, found[self.sites[0]]
+            head, x = self.sites[0].module, at_sites[self.sites[0]]
             scores = functional.linear(x, head.weight, head.bias)
             distance = (scores - output[:, None]).abs().amax(2)
             if mask is not None and mask.shape == distance.shape:
                 distance = distance.masked_fill(mask == 0, torch.inf)
             # In half precision, several tokens may have the same scores.
             return Pool("last")(x, distance == distance.amin(1, keepdim=True))
-        parts = [self.pool(x, mask) for x in [found[site] for site in self.sites] or [output]]
+        parts = [self.pool(x, mask) for x in [at_sites[site] for site in self.sites] or [output]]
         if len(parts) == 1:
             return parts[0]
         return torch.stack(parts).mean(0) if self.averaged else torch.cat(parts, 1)
@@ -167,22 +169,23 @@ class Search:
             if name != pre_logits.name and any(_is_within(site, name) for site in self._sites)
         ]
         try:
-            found, output = self._pass([pre_logits, *self._sites, *inputs])
+            at_sites, output = self._pass([pre_logits, *self._sites, *inputs])
         except TypeError:  # a head that the user put in knows no `pre_logits`
             return None
-        if (answer := found.get(pre_logits)) is None:
+        if (answer := at_sites.get(pre_logits)) is None:
             return None
         is_own = libraries.is_defined_in("timm", pre_logits.module)
         if not libraries.has_timm_classifier(pre_logits.module):
             return self._headless() if is_own or agree(answer, output, self._rounding) else None
-        readings = [Reading((site,)) for site in [*self._sites, *inputs] if site in found]
+        readings = [Reading((site,)) for site in [*self._sites, *inputs] if site in at_sites]
         if len(self._sites) > 1:
             readings.append(Reading(tuple(self._sites)))
-            if len({found[site].shape for site in self._sites}) == 1:
+            if len({at_sites[site].shape for site in self._sites}) == 1:
                 readings.append(Reading(tuple(self._sites), averaged=True))
         for reading in readings if is_flat(answer) else ():
-            is_timms = agree(reading(found, output, None), answer, self._rounding)
-            if is_timms and self._reproduces({site: found[site] for site in reading.sites}, output):
+            is_timms = agree(reading(at_sites, output, None), answer, self._rounding)
+            values = {site: at_sites[site] for site in reading.sites}
+            if is_timms and self._reproduces(values, output):
                 check = _FROM_PARTS if reading.averaged else _REPRODUCES
                 remark = f"it is timm's pre_logits, and {check}"
                 return Finding(self._key, True, replace(reading, remark=remark))
@@ -200,11 +203,11 @@ class Search:
             return self._headless(guessed=True)
         has_one_input = len({product.reads for product in self._products}) == 1
         if len(self._sites) == len(self._products) and (is_expected or has_one_input):
-            found, output = self._pass(self._sites)
-            if self._products[0].source and found[self._sites[0]].shape == output.shape:
+            at_sites, output = self._pass(self._sites)
+            if self._products[0].source and at_sites[self._sites[0]].shape == output.shape:
                 obstacle = "its last layer may only recalibrate the logits of the one before"
                 return Finding(self._key, True, None, obstacle)
-            for reading, values in self._candidates(found, output):
+            for reading, values in self._candidates(at_sites, output):
                 if self._reproduces(values, output):
                     return Finding(self._key, True, reading)
         if not is_expected and not self._products[-1].flat:
@@ -213,45 +216,45 @@ class Search:
         return Finding(self._key, True, None, obstacle)
 
     def _candidates(
-        self, found: dict[Site, Tensor], output: Tensor
+        self, at_sites: dict[Site, Tensor], output: Tensor
     ) -> Iterator[tuple[Reading, dict[Site, Tensor]]]:
         """Possible embeddings, each with what it would put at the sites."""
         first = self._sites[0]
-        scores_tokens = isinstance(first.module, nn.Linear) and found[first].ndim == 3
-        if all(map(is_flat, found.values())) and (len(found) > 1 or not scores_tokens):
+        scores_tokens = isinstance(first.module, nn.Linear) and at_sites[first].ndim == 3
+        if all(map(is_flat, at_sites.values())) and (len(at_sites) > 1 or not scores_tokens):
             distinct: list[Site] = []
-            for site, x in found.items():
-                if not any(agree(x, found[other], 0) for other in distinct):
+            for site, x in at_sites.items():
+                if not any(agree(x, at_sites[other], 0) for other in distinct):
                     distinct.append(site)
-            yield Reading(tuple(distinct), remark=_REPRODUCES), found
+            yield Reading(tuple(distinct), remark=_REPRODUCES), at_sites
             return
-        if len(found) > 1:
+        if len(at_sites) > 1:
             return
-        ((site, x),) = found.items()
+        ((site, x),) = at_sites.items()
         channels_last = self._products[-1].channels_last
         if self._output.flat:
             pools = [Pool(how, channels_last) for how in ("mean", "first", "last")]
             readings = [Reading((site,), pool, remark=_REPRODUCES) for pool in pools]
             if scores_tokens and output.shape[1:] == (site.module.out_features,):
                 chosen = Reading((site,), chosen_token=True, remark=_REPRODUCES)
-                scores = site.module(chosen(found, output, self._mask).to(x.dtype))
+                scores = site.module(chosen(at_sites, output, self._mask).to(x.dtype))
                 if agree(scores, output, self._rounding):  # not so if a softmax came between
                     readings.insert(0, chosen)
             for reading in readings:
-                rows = reading(found, output, self._mask)
+                rows = reading(at_sites, output, self._mask)
                 shape = [len(x), *[1] * (x.ndim - 1)]
                 shape[-1 if channels_last else 1] = -1
                 yield reading, {site: rows.reshape(shape)}
         if self._wishes.pooling or not self._output.flat:
             pool = self._wishes.pool(x.ndim, channels_last)
-            yield Reading((site,), pool, remark=f"{_REPRODUCES} before pooling"), found
+            yield Reading((site,), pool, remark=f"{_REPRODUCES} before pooling"), at_sites
 
     def _pass(self, sites: Collection[Site]) -> tuple[dict[Site, Tensor], Tensor]:
         """Every such pass has the same random numbers, so that they do not blur a comparison."""
         device = next(self._network.parameters(), torch.empty(0)).device
-        with same_random_numbers(device), collected(sites) as found:
+        with same_random_numbers(device), collected(sites) as at_sites:
             returned = libraries.run(self._network, self._sample.copy())
-        return found, tensors_in(returned)[self._key]
+        return at_sites, tensors_in(returned)[self._key]
 
     def _reproduces(self, values: Mapping[Site, Tensor], output: Tensor) -> bool:
         with ExitStack() as stack:

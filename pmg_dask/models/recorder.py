@@ -33,15 +33,15 @@ class Recorded(list[Extracted]):
     @property
     def scalars(self) -> dict[str, float]:
         """Each measure's mean over the classes, by names such as `tle` or `layer3/tle`."""
-        found = {}
+        means = {}
         for group in groups(self.results) if self.results is not None else ():
             prefix = f"{group.axes['layer']}/" if "layer" in group.axes else ""
             for name in group.values:
-                found[prefix + name] = pd.Series(group.values[name][group.counted(name)]).mean()
+                means[prefix + name] = pd.Series(group.values[name][group.counted(name)]).mean()
         if self.results is not None:
             accuracy = self.results["accuracy"].to_series().groupby("label").last()
-            found |= {"accuracy": accuracy.mean(), "worst_accuracy": accuracy.min()}
-        return {name: float(value) for name, value in found.items() if math.isfinite(value)}
+            means |= {"accuracy": accuracy.mean(), "worst_accuracy": accuracy.min()}
+        return {name: float(value) for name, value in means.items() if math.isfinite(value)}
 
     @property
     def weakest(self) -> list[Any]:

@@ -141,10 +141,10 @@ class PreLogits(Site):
 @contextmanager
 def collected(sites: Iterable[Site]) -> Iterator[dict[Site, Tensor]]:
     """A mapping that holds, after the block, the tensor of each site that the pass came by."""
-    found: dict[Site, Tensor] = {}
+    at_sites: dict[Site, Tensor] = {}
     latest: dict[Site, deque[Tensor]] = {site: deque(maxlen=site.later + 1) for site in sites}
     with ExitStack() as stack:
         for site, seen in latest.items():
             stack.enter_context(site.watched(seen.append))
-        yield found
-    found.update({site: seen[0] for site, seen in latest.items() if seen})
+        yield at_sites
+    at_sites.update({site: seen[0] for site, seen in latest.items() if seen})

@@ -68,7 +68,8 @@ def restore(name: str, content: Mapping[str, Any], file: Path, key: str = "") ->
     elif {"arch", "version"} <= content.keys() and "dataset" not in settings:  # timm's own folders
         network.class_order = NATURAL
     built = ", ".join(f"{option}={value}" for option, value in options.items())
-    return Restored(network, settings, f"{source}; in {name}{f' with {built}' * bool(built)}")
+    architecture = f"{name} with {built}" if built else name
+    return Restored(network, settings, f"{source}; in {architecture}")
 
 
 def _settings(content: Mapping[str, Any]) -> dict[str, Any]:

@@ -102,13 +102,13 @@ def trace(network: nn.Module, run: Callable[[Inputs], Any], inputs: Inputs) -> T
         with tracer:
             returned = run(inputs)
     tracer.note("", returned)
-    return tracer.found
+    return tracer.trace
 
 
 class _Tracer(TorchFunctionMode):
     def __init__(self, network: nn.Module, inputs: Inputs) -> None:
         super().__init__()
-        self.found = Trace(mask=_MASK if _MASK in inputs.tensors else None)
+        self.trace = Trace(mask=_MASK if _MASK in inputs.tensors else None)
         self._modules, self._inputs = dict(network.named_modules()), inputs
         self._running: list[str] = []
         self._count = 0
@@ -123,14 +123,14 @@ class _Tracer(TorchFunctionMode):
             kwargs = dict(zip(names, args, strict=False)) | kwargs
         for key, x in self._inputs.tensors.items():
             if x is kwargs.get("attention_mask") and x.ndim == 2:
-                self.found.mask = key
+                self.trace.mask = key
 
     def leave(self, name: str, module: nn.Module, args: Any, result: Any) -> None:
         self._running.pop()
         self.note(name, result)
 
     def note(self, name: str, result: Any) -> None:
-        self.found.results[name] = {
+        self.trace.results[name] = {
             key: Seen(tuple(x.shape), is_flat(x), self._origins.get(x), x in self._read)
             for key, x in tensors_in(result).items()
             if x.is_floating_point() or x.is_quantized
@@ -146,7 +146,7 @@ class _Tracer(TorchFunctionMode):
                 self._origins[x] = self._after_product(name, operands, x)
             elif known := [each for each in operands if each in self._origins]:
                 self._origins[x] = self._after_other(name, known, x)
-        self.found.calls.update((module, name) for module in set(self._running))
+        self.trace.calls.update((module, name) for module in set(self._running))
         return result
 
     def _is_product(self, name: str, operands: list[Tensor], result: Tensor) -> bool:
@@ -161,14 +161,14 @@ class _Tracer(TorchFunctionMode):
 
     def _after_product(self, name: str, operands: list[Tensor], result: Tensor) -> Origin:
         self._count += 1
-        self.found.dtypes.add(result.dtype)
+        self.trace.dtypes.add(result.dtype)
         convolves = name.startswith("conv")
         product = Product(self._count, None, is_flat(result), not convolves)
         for position, x in enumerate(operands):
             has_samples = x.ndim > 1 and len(x) == self._inputs.size and x not in self._weights
             if has_samples and self._running:
                 owner = self._running[-1]
-                earlier = self.found.calls[owner, name]
+                earlier = self.trace.calls[owner, name]
                 site = Operand(self._modules[owner], owner, earlier, 0, name, position)
                 reads, source = self._read.setdefault(x, self._count), self._origins.get(x)
                 product = replace(product, site=site, reads=reads, source=source and source.plain)

@@ -31,7 +31,7 @@ def witnesses(result: Result, most: int) -> list[Witness | None]:
     survey = result.survey
     edges, left = survey.edges, ~np.isnan(survey.exits)
     radii = edges.radii(edges.graph.squared)
-    gaps, found = iter(survey.gaps), []
+    gaps, per_feature = iter(survey.gaps), []
     for feature in result.features[:most]:
         crosses = feature.status in ("filled", "matched")
         radius = _radius(feature) if crosses else result.lambda_sup
@@ -41,8 +41,8 @@ def witnesses(result: Result, most: int) -> list[Witness | None]:
             sides = np.isin(ends, gap.first).any(axis=0) & np.isin(ends, gap.second).any(axis=0)
             fits &= sides if crosses and (fits & sides).any() else True
         is_known = fits.any() and feature.status != "undecided"
-        found.append(_witness(result, int(fits.argmax()), crosses) if is_known else None)
-    return found
+        per_feature.append(_witness(result, int(fits.argmax()), crosses) if is_known else None)
+    return per_feature
 
 
 def _radius(feature: Feature) -> float:
