@@ -20,7 +20,7 @@ def unwrapped(network: nn.Module) -> nn.Module:
     while True:
         if isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
             network = network.module
-        elif "_orig_mod" in network._modules:
+        elif "_orig_mod" in dict(network.named_children()):  # torch has no public way to unwrap it
             network = network.get_submodule("_orig_mod")
         else:
             return network

@@ -193,10 +193,17 @@ def _follow(source: Tensor, axis: int | None, result: Tensor) -> int | None:
     if axis is None or not 0 < axis < source.ndim:
         return None
     fitting = [each for each in range(1, result.ndim) if result.shape[each] == source.shape[axis]]
-    if result._is_view():  # a permutation takes each axis's stride along
+    if _shares_memory(source, result):  # a permutation takes each axis's stride along
         for each in fitting:
             if result.stride(each) == source.stride(axis):
                 return each
     if result.ndim == source.ndim:
         return axis
     return (fitting[0] if axis == 1 else fitting[-1]) if fitting else None
+
+
+def _shares_memory(a: Tensor, b: Tensor) -> bool:
+    try:
+        return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+    except RuntimeError:  # sparse tensors, and those under `vmap`, show no storage
+        return False

@@ -83,6 +83,26 @@ def test_a_compiled_network_after_a_validation_pass(in_place, tmp_path):
     assert stored(tmp_path).predictions.tolist() == list(map(str, logits.argmax(1).tolist()))
 
 
+class Tokens(nn.Module):
+    """A convolution whose positions become tokens, as a vision transformer's patches do."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.tokens = nn.Conv1d(1, 6, 4, stride=4), nn.Identity()
+        self.fc = nn.Linear(6, 3)
+
+    def forward(self, x):
+        return self.fc(self.tokens(self.patches(x[:, None]).transpose(1, 2)).mean(1))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_channels_are_followed_through_a_transposition(mode, tmp_path):
+    network = Tokens()
+    with mode():
+        run = extracted(network, X, tmp_path, LABELS, layers="tokens")
+        np.testing.assert_allclose(run.embeddings, network.patches(X[:, None]).mean(2), atol=1e-6)
+
+
 def test_an_exported_network(tmp_path):
     network = Network().eval()
     exported = torch.export.export(network, (X,)).module()
