@@ -17,6 +17,7 @@ from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import role_by_name
+from pmg_dask.importing.containers import ALONE
 from pmg_dask.importing.faults import NoRowsError, naming, within
 from pmg_dask.importing.ids_and_logits import as_ids
 from pmg_dask.importing.parts import Part
@@ -41,7 +42,7 @@ def assemble(run: RunFiles, hints: Hints, stack: ExitStack) -> Iterator[tuple[Pa
     ]
     if len(run.files) == 1 and not run.files[first]:
         parts = open_parts(first, filled_in(hints, run.axes), stack)
-        if not (ending(first) in TABLES or parts[0].sources["embeddings"].startswith("the whole")):
+        if ending(first) not in TABLES and parts[0].keys["embeddings"] != ALONE:
             beside = []  # a file with keys has a place for everything
     else:
         parts = _from_shards(run, beside, hints)
@@ -103,7 +104,7 @@ def _by_split(part: Part, stated: Mapping[str, str]) -> Iterator[tuple[Part, np.
 def _split_of_each_row(part: Part) -> np.ndarray:
     """As names, even where the file has a flag such as `is_train`."""
     splits = as_ids(part.arrays["split"]).ravel()
-    flagged = split_in(part.sources["split"].split("'")[1])
+    flagged = split_in(part.keys["split"] or "")
     flags = [str(value).lower() for value in splits.tolist()] if flagged else []
     if not flags or not set(flags) <= {"0", "1", "false", "true"}:
         return splits

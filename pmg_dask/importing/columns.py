@@ -24,6 +24,7 @@ from pmg_dask.importing.faults import NoRowsError
 from pmg_dask.importing.roles import TEXT, Hints, choose, ending, is_split, plain
 
 _BATCH_ROWS = 4096
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 _BRACKETED = re.compile(r"\s*(\w+\()?[\[({][\[\s]*[-+]?\.?\d.*[\])}]\s*", re.DOTALL)
 
 
@@ -144,7 +145,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return "list" in str(kind).partition("<")[0]
+    return type(kind) in _LISTS
 
 
 def _is_list_of_numbers(kind: pa.DataType) -> bool:

@@ -44,18 +44,16 @@ def read_keys(arrays: Arrays, hints: Hints) -> list[Part]:
     else:
         name = choose("embeddings", arrays, hints.embeddings)
         parts = [_part(arrays, _only_matrix(arrays, hints) if name is None else name, hints, True)]
-    used = {source for part in parts for source in part.sources.values()}
+    used = {key for part in parts for key in part.keys.values()}
     for part in parts:
-        part.unused = [
-            name for name in arrays if _source(name) not in used and name not in part.ids
-        ]
+        part.unused = [name for name in arrays if name not in used and name not in part.ids]
     return [each for part in parts for each in _along_axes(part, arrays)]
 
 
 def _part(arrays: Arrays, key: str, hints: Hints, alone: bool) -> Part:
     """The embeddings under one key, and what goes with them. `alone` if they make the only part."""
     part, split = Part(), split_in(key)
-    part.fill("embeddings", arrays[key](), _source(key))
+    part.fill("embeddings", arrays[key](), _source(key), key)
     if split and (is_training(split) or not alone):
         part.axes["split"] = split
     of_split = [name for name in arrays if name != key and split_in(name) == split]
@@ -72,13 +70,13 @@ def _part(arrays: Arrays, key: str, hints: Hints, alone: bool) -> Part:
             continue  # these are extras, and no reason to stop
         among = arrays if asked else candidates(role, of_split) or pool
         if (name := choose(role, among, asked)) is not None:
-            part.fill(role, arrays[name](), _source(name))
-    if part.sources.get("logits") == part.sources.get("predictions"):
+            part.fill(role, arrays[name](), _source(name), name)
+    if part.keys.get("logits") == part.keys.get("predictions"):
         part.drop("logits")
     if {"predictions", "logits"} & part.arrays.keys() == {"predictions"}:
         part.head = read_head(arrays, others)
     for name in filter(is_identifier, others if alone else of_split):
-        if _source(name) not in part.sources.values():
+        if name not in part.keys.values():
             try:
                 ids = arrays[name]()
             except InputError:  # such as paths that were saved as Python objects
@@ -124,8 +122,9 @@ def _along_axes(part: Part, arrays: Arrays) -> Iterator[Part]:
         }
         place = {axis: values[axis][i] for axis, i in at.items()}
         sources = {role: part.sources[role] for role in sliced}
+        keys = {role: part.keys[role] for role in sliced}
         unused = [name for name in part.unused if name not in names]
-        yield Part(sliced, sources, dict(part.ids), part.axes | place, unused)
+        yield Part(sliced, sources, keys, dict(part.ids), part.axes | place, unused)
 
 
 def _at(array: Any, at: dict[str, int], sample: str) -> Any:

@@ -95,9 +95,9 @@ def _read_column(
         columns = table.read(small) | {name: values} if small else {name: values}
     else:
         columns = table.read([name, *small])
-    part.fill(role, columns.pop(name), f"column {name!r} of {file.name}")
+    part.fill(role, columns.pop(name), f"column {name!r} of {file.name}", name)
     if split:
-        part.fill("split", columns.pop(split), f"column {split!r} of {file.name}")
+        part.fill("split", columns.pop(split), f"column {split!r} of {file.name}", split)
     part.ids = columns
     if role == "labels" and name in table.class_names:
         part.fill("class_names", table.class_names[name], f"the metadata of {file.name}")

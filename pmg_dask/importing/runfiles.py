@@ -88,7 +88,7 @@ def attach_named(part: Part, hints: Hints, axes: Mapping[str, str], stack: ExitS
     """Add what the files that the options name hold."""
     for role in FILE_OPTIONS:
         asked = getattr(hints, role)
-        if not asked or f"{asked!r}".lower() in part.sources.get(role, "").lower():
+        if not asked or asked.lower() == (part.keys.get(role) or "").lower():
             continue  # it is a key or a column
         if not (named := named_file(asked)):
             raise InputError(f"--{role.replace('_', '-')} {asked}: no such file, key or column")
@@ -134,7 +134,7 @@ def _attach(
         for each in {role} | ({"split"} & other.arrays.keys()) - part.arrays.keys():
             values = other.arrays[each]
             values = values if rows is None else np.asarray(as_array(values[:]))[rows]
-            part.fill(each, _loaded(each, values), other.sources[each] + how)
+            part.fill(each, _loaded(each, values), other.sources[each] + how, other.keys[each])
         if "class_names" in other.arrays and "class_names" not in part.arrays:
             part.fill("class_names", other.arrays["class_names"], other.sources["class_names"])
 
@@ -169,7 +169,7 @@ def _read_role(
     if (key := ALONE if ALONE in arrays else choose(kind, arrays, column)) is None:
         option = role.replace("_", "-")
         raise InputError(f"which of {listed(arrays)} is it? Say with --{option} {file.name}:KEY")
-    part.fill(role, arrays[key](), f"key {key!r} of {file.name}" if key else file.name)
+    part.fill(role, arrays[key](), f"key {key!r} of {file.name}" if key else file.name, key)
     part.ids = {
         name: np.asarray(as_array(arrays[name]()[:]))
         for name in arrays

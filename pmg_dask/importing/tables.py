@@ -42,12 +42,12 @@ def read_table(table: Columns, hints: Hints) -> Part:
                 f"runs: save each by itself, or pool them with --ignore {name}"
             )
     for role, name in single.items():
-        part.fill(role, columns[name], f"column {name!r}")
+        part.fill(role, columns[name], f"column {name!r}", name)
     for role, names in matrices.items():
-        source = (
-            f"column {names[0]!r}" if len(names) == 1 else f"columns {names[0]!r} to {names[-1]!r}"
-        )
-        part.fill(role, arrays[role], source)
+        if len(names) == 1:
+            part.fill(role, arrays[role], f"column {names[0]!r}", names[0])
+        else:
+            part.fill(role, arrays[role], f"columns {names[0]!r} to {names[-1]!r}")
     part.ids, part.feature_names = {name: columns[name] for name in ids}, matrices["embeddings"]
     if (label := single.get("labels")) in table.class_names and not hints.class_names:
         part.fill("class_names", table.class_names[str(label)], "the table's metadata")
