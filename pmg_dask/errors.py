@@ -9,6 +9,10 @@ class InputError(PmgError, ValueError):
     """Embeddings, labels or settings that cannot be used as given."""
 
 
+class OptionError(InputError):
+    """Input whose remedy is an option that only `pmg import` has. The message names it."""
+
+
 class StoreError(PmgError):
     """A store or results folder that is missing, damaged, or not what it is taken for."""
 

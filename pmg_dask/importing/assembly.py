@@ -15,7 +15,7 @@ from pmg_dask._base.arrays import as_array
 from pmg_dask._base.axes import is_training, place
 from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows, Spool, Stream, blocks
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.containers import ALONE
 from pmg_dask.importing.faults import NoRowsError, naming, within
@@ -59,7 +59,7 @@ def assemble(run: RunFiles, hints: Hints, stack: ExitStack) -> Iterator[tuple[Pa
         attach_beside(part, beside, run.stem, True, own_hints, part.axes, stack)
         if "labels" not in part.arrays:
             offered = f" among {listed(part.unused)}" if part.unused else ""
-            raise InputError(
+            raise OptionError(
                 f"no labels were found{offered}: name their key, column or file with --labels"
             )
         yield from _by_split(part, run.stated)
@@ -70,7 +70,7 @@ def _is_wanted(own: Mapping[str, str], stated: Mapping[str, str], choices: int) 
     if choices > 1:
         return all(stated.get(axis, value) == value for axis, value in own.items())
     if is_training(own.get("split", "")) and not is_training(stated.get("split", "train")):
-        raise InputError(
+        raise OptionError(
             f"its rows are of the split {own['split']!r}, which is not held out: leave --split out"
         )
     return True
@@ -86,13 +86,13 @@ def _by_split(part: Part, stated: Mapping[str, str]) -> Iterator[tuple[Part, np.
     names = list(map(str, dict.fromkeys(splits.tolist())))
     are_words = all(name[:1].isalpha() and name not in ("True", "False", "nan") for name in names)
     if len(names) > 1 and not are_words:
-        raise InputError(
+        raise OptionError(
             f"{part.sources['split']} holds {listed(names)}, which do not say which rows were "
             "trained on: use names such as train and test, or leave the column out with --ignore"
         )
     wanted = [name for name in names if _is_wanted({"split": name}, stated, len(names))]
     if not wanted:
-        raise InputError(
+        raise OptionError(
             f"it has the splits {listed(names)}: give --split one of them, or leave it out"
         )
     for name in wanted:

@@ -18,7 +18,7 @@ import pyarrow.compute
 import pyarrow.json
 import pyarrow.parquet
 
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import delimited
 from pmg_dask.importing.faults import NoRowsError
 from pmg_dask.importing.roles import TEXT, Hints, choose, ending, is_split, plain
@@ -185,7 +185,9 @@ def _parsed(column: pa.Array, name: str) -> pa.Array:
     try:
         return pieces.cast(pa.list_(pa.float64()))
     except pa.ArrowInvalid as error:
-        raise InputError(f"column {name!r} is no list of numbers ({error}): --ignore it") from error
+        raise OptionError(
+            f"column {name!r} is no list of numbers ({error}): --ignore it"
+        ) from error
 
 
 def values_of(chunks: list[pa.Array]) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import OptionError
 from pmg_dask.importing.roles import TEXT, ending, plain, stem, without_role
 
 ROLES = "class_names", "accuracy", "predictions", "labels"
@@ -71,7 +71,7 @@ def companions(
             matches = [file for file in matches if "pred" in file.stem.lower()] or matches
         if len(matches) > 1:
             names, option = listed(file.name for file in matches), role.replace("_", "-")
-            raise InputError(f"{names} could each be the {role}: choose one with --{option}")
+            raise OptionError(f"{names} could each be the {role}: choose one with --{option}")
         if matches:
             paths[role] = matches[0]
     return paths

@@ -19,7 +19,7 @@ from pmg_dask._base import spool
 from pmg_dask._base.console import listed
 from pmg_dask._base.extras import require
 from pmg_dask._base.spool import Rows
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.faults import explaining
 from pmg_dask.importing.roles import Hints
 
@@ -183,7 +183,7 @@ def _as_anndata(arrays: Arrays, hints: Hints) -> Arrays:
         return arrays
     others = [name for name in arrays if name.startswith("obsm/")]
     if others and not hints.embeddings:
-        raise InputError(
+        raise OptionError(
             f"which of {listed(['X', *others])} holds the embeddings? Say with --embeddings"
         )
     return {

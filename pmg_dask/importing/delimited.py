@@ -16,7 +16,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.csv
 
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.roles import NAMES, Hints, candidates, is_identifier
 
 _ROWS = 60  # from which the layout is told
@@ -163,7 +163,7 @@ def batches(
         try:
             table = pyarrow.csv.read_csv(block.getvalue(), reading, parsing, converting)
         except pa.ArrowInvalid as error:
-            raise InputError(_fault(str(error), line_numbers, layout)) from error
+            raise _fault(str(error), line_numbers, layout) from error
         yield from table.to_batches()
 
 
@@ -185,13 +185,15 @@ def _blocks(file: Path, layout: Layout, hints: Hints) -> Iterator[tuple[list[int
             done += len(lines)
 
 
-def _fault(message: str, line_numbers: list[int], layout: Layout) -> str:
+def _fault(message: str, line_numbers: list[int], layout: Layout) -> InputError:
     """Arrow's complaint in the file's own terms. Arrow gives its details only as text."""
     row = re.search(r"Row #(\d+)", message)
     line = f"line {line_numbers[min(int(row[1]), len(line_numbers)) - 1]}" if row else "a line"
     if cells := re.search(r"Expected (\d+) columns, got (\d+): (.*)", message):
-        return f"{line} has {cells[2]} cells, not {cells[1]}: {cells[3][:40]!r}"
+        return InputError(f"{line} has {cells[2]} cells, not {cells[1]}: {cells[3][:40]!r}")
     if value := re.search(r"column #(\d+).*invalid value ('.*')", message):
         column = layout.names[int(value[1])]
-        return f"{line} has {value[2]} in column {column!r}, not a number: mend it, or --ignore it"
-    return f"{line} cannot be read: {message}"
+        return OptionError(
+            f"{line} has {value[2]} in column {column!r}, not a number: mend it, or --ignore it"
+        )
+    return InputError(f"{line} cannot be read: {message}")

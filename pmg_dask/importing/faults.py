@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from pmg_dask.errors import InputError, PmgError
+from pmg_dask.errors import InputError, OptionError, PmgError
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ def explaining(*also: type[Exception]) -> Iterator[None]:
     except PmgError:
         raise
     except UnicodeError as error:
-        raise InputError("it is not UTF-8 text: name its encoding with --encoding") from error
+        raise OptionError("it is not UTF-8 text: name its encoding with --encoding") from error
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"it is damaged or cut short ({error}): copy or save it again") from error
     except Exception as error:
@@ -54,6 +54,8 @@ def naming(name: str) -> Iterator[None]:
     try:
         with explaining():
             yield
+    except OptionError as error:
+        raise OptionError(f"{name}: {error}") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
 

@@ -11,7 +11,7 @@ import numpy as np
 from pmg_dask._base.arrays import as_embeddings
 from pmg_dask._base.axes import natural_order
 from pmg_dask._base.spool import Spool, blocks
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import containers
 from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.containers import Arrays
@@ -48,7 +48,7 @@ def read_folder(folder: Path, hints: Hints, read: Callable[[Path, str], Any]) ->
     firsts = {name: within(parts[name], lambda f: next(vectors(f))[:1].copy()) for name in classes}
     width = firsts[classes[0]].shape[1]
     if other := [name for name in classes if firsts[name].shape[1] != width]:
-        raise InputError(
+        raise OptionError(
             f"{parts[classes[0]].name} has {width} columns and {parts[other[0]].name} has "
             f"{firsts[other[0]].shape[1]}: if their columns are samples, pass --transpose"
         )

@@ -15,7 +15,7 @@ from pmg_dask._base.arrays import as_array, cpu_count
 from pmg_dask._base.axes import describe
 from pmg_dask._base.console import counted, listed
 from pmg_dask._base.validation import split_names
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.assembly import assemble
 from pmg_dask.importing.faults import naming
 from pmg_dask.importing.final_layer import logits_of_head
@@ -76,7 +76,7 @@ def _import_part(part: Part, keep: np.ndarray, to: Destination, hints: Hints) ->
     )
     classes, rows = len(prepared.run.sizes), sum(prepared.run.sizes)
     if rows >= 10 and classes > 0.8 * rows:
-        raise InputError(
+        raise OptionError(
             f"{part.sources['labels']} gives {classes:,} classes for {rows:,} rows, such as "
             f"{prepared.run.labels[0]!r}, so it is no labels: name those with --labels"
         )
@@ -110,21 +110,22 @@ def _refuse_false_features(part: Part) -> None:
     for kind, columns in kinds.items():
         if columns.any() and x.shape[1] > 1:
             column = int(columns.argmax())
-            names = part.feature_names if len(part.feature_names) > 1 else None
-            remedy = f"pass --ignore {names[column]!r}" if names else "save the array without it"
-            raise InputError(f"column {column} of the embeddings {kind}: {remedy}")
+            fault = f"column {column} of the embeddings {kind}"
+            if len(part.feature_names) > 1:
+                raise OptionError(f"{fault}: pass --ignore {part.feature_names[column]!r}")
+            raise InputError(f"{fault}: save the array without it")
 
 
 def _shifted(predictions: Any, shift: int) -> dict[int, int]:
     """For each number that a prediction may be, the label that it stands for."""
     if predictions is None:
-        raise InputError("--shift-predictions was given, and there are no predictions")
+        raise OptionError("--shift-predictions was given, and there are no predictions")
     shape: Any = getattr(predictions, "shape", None) or np.shape(predictions)
     if len(shape) == 2 and min(shape) > 1:
         return {column: column + shift for column in range(shape[1])}
     numbers = [x for x in map(str, np.unique(predictions)) if x.removesuffix(".0").isdecimal()]
     if not numbers:
-        raise InputError("--shift-predictions is for predictions that are numbers")
+        raise OptionError("--shift-predictions is for predictions that are numbers")
     return {int(float(number)): int(float(number)) + shift for number in numbers}
 
 
@@ -134,11 +135,11 @@ def _depth(layer_order: str | None, axes: Mapping[str, str]) -> int | None:
         return None
     layers = split_names(layer_order)
     if len(set(layers)) < len(layers):
-        raise InputError("--layer-order names a layer twice")
+        raise OptionError("--layer-order names a layer twice")
     if "layer" not in axes:
-        raise InputError("--layer-order needs its layer: give --layer, or {layer} in --pattern")
+        raise OptionError("--layer-order needs its layer: give --layer, or {layer} in --pattern")
     if axes["layer"] not in layers:
-        raise InputError(f"--layer-order lacks the layer {axes['layer']!r}")
+        raise OptionError(f"--layer-order lacks the layer {axes['layer']!r}")
     return layers.index(axes["layer"])
 
 

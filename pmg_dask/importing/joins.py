@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import OptionError
 from pmg_dask.importing.roles import is_index, plain
 
 
@@ -38,7 +38,7 @@ def join(
         elif not len(missing):
             fault = fault or f"its {b!r} has {other[other.duplicated()][0]!r} more than once"
     if fault:
-        raise InputError(f"{fault}. To match rows by their order, --ignore the embeddings' ids")
+        raise OptionError(f"{fault}. To match rows by their order, --ignore the embeddings' ids")
     _check_indexes(ours, theirs)
     return None
 
@@ -49,7 +49,7 @@ def _check_indexes(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarr
         for b in filter(is_index, theirs):
             mine, other = ours[a].astype(str), theirs[b].astype(str)
             if set(mine) == set(other) and not np.array_equal(mine, other):
-                raise InputError(
+                raise OptionError(
                     "both tables have an index, in different orders: name both 'id' to match "
                     f"rows by it, or pass --ignore {a!r} to match them by their order"
                 )

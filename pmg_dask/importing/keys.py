@@ -13,7 +13,7 @@ from pmg_dask._base.arrays import as_array
 from pmg_dask._base.axes import AXES, is_training
 from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.containers import ALONE, Arrays, axis_names
 from pmg_dask.importing.final_layer import read_head
 from pmg_dask.importing.parts import Part
@@ -96,7 +96,7 @@ def _only_matrix(arrays: Arrays, hints: Hints) -> str:
     rest = [name for name in arrays if name not in taken and not is_identifier(name)]
     matrices = [name for name in rest if name == ALONE or len(arrays[name]().shape) > 1]
     if len(matrices) != 1:
-        raise InputError(f"which of {listed(arrays)} holds the embeddings? Say with --embeddings")
+        raise OptionError(f"which of {listed(arrays)} holds the embeddings? Say with --embeddings")
     return matrices[0]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import delimited
 from pmg_dask.importing.columns import Columns, open_table, typed, vectors_of
 from pmg_dask.importing.parts import Part
@@ -146,9 +146,9 @@ def _asked(table: Columns, column: str | None) -> str | None:
     return column
 
 
-def _which(table: Columns, file: Path, role: str) -> InputError:
+def _which(table: Columns, file: Path, role: str) -> OptionError:
     option = "--" + role.replace("_", "-")
-    return InputError(
+    return OptionError(
         f"which of the columns {listed(table.names)} holds the {role.replace('_', ' ')}? "
         f"Say with {option} {file.name}:COLUMN"
     )

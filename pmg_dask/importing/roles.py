@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import OptionError
 
 
 class PoolingRule(StrEnum):
@@ -132,9 +132,9 @@ def choose(role: str, names: Iterable[str], asked: str | None) -> str | None:
     else:
         matches = [asked] if asked in names else [n for n in names if n.lower() == asked.lower()]
         if not matches:
-            raise InputError(f"{option} {asked} is not a file, and not among {listed(names)}")
+            raise OptionError(f"{option} {asked} is not a file, and not among {listed(names)}")
     if len(matches) > 1:
-        raise InputError(f"{listed(matches)} could each be the {role}: choose one with {option}")
+        raise OptionError(f"{listed(matches)} could each be the {role}: choose one with {option}")
     return matches[0] if matches else None
 
 

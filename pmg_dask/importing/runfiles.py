@@ -16,7 +16,7 @@ import numpy as np
 from pmg_dask._base.arrays import as_array
 from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows, Spool, Stream
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import containers
 from pmg_dask.importing.companions import ROLES, companions
 from pmg_dask.importing.containers import ALONE, Arrays
@@ -91,7 +91,7 @@ def attach_named(part: Part, hints: Hints, axes: Mapping[str, str], stack: ExitS
         if not asked or asked.lower() == (part.keys.get(role) or "").lower():
             continue  # it is a key or a column
         if not (named := named_file(asked)):
-            raise InputError(f"--{role.replace('_', '-')} {asked}: no such file, key or column")
+            raise OptionError(f"--{role.replace('_', '-')} {asked}: no such file, key or column")
         _attach(part, role, *named, hints, axes, stack)
 
 
@@ -168,7 +168,7 @@ def _read_role(
     kind = "class_names" if role == "prediction_names" else role
     if (key := ALONE if ALONE in arrays else choose(kind, arrays, column)) is None:
         option = role.replace("_", "-")
-        raise InputError(f"which of {listed(arrays)} is it? Say with --{option} {file.name}:KEY")
+        raise OptionError(f"which of {listed(arrays)} is it? Say with --{option} {file.name}:KEY")
     part.fill(role, arrays[key](), f"key {key!r} of {file.name}" if key else file.name, key)
     part.ids = {
         name: np.asarray(as_array(arrays[name]()[:]))
@@ -218,11 +218,11 @@ def _put_samples_first(part: Part, hints: Hints, either_way: bool) -> None:
     """`either_way` is for MATLAB, whose matrices have samples in columns as often as in rows."""
     x = part.arrays["embeddings"]
     if not x.shape:
-        raise InputError("the embeddings are a single value: name others with --embeddings")
+        raise OptionError("the embeddings are a single value: name others with --embeddings")
     lengths = [n for n in getattr(part.arrays.get("labels"), "shape", ()) if n != 1]
     turned = len(x.shape) == 2 and x.shape[0] != x.shape[1] and lengths == [x.shape[1]]
     if turned and not hints.transpose and not either_way:
-        raise InputError(
+        raise OptionError(
             f"the embeddings have shape {tuple(x.shape)} and there are {x.shape[1]} labels: if "
             "their columns are samples, pass --transpose"
         )

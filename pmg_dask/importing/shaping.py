@@ -9,7 +9,7 @@ import numpy as np
 
 from pmg_dask._base.arrays import as_array
 from pmg_dask._base.spool import Rows, Spool, Stream
-from pmg_dask.errors import InputError
+from pmg_dask.errors import OptionError
 from pmg_dask.importing.roles import Hints, PoolingRule
 
 
@@ -21,14 +21,14 @@ def as_matrix(x: Any, hints: Hints) -> Any:
     shape = tuple(x.shape)
     if hints.transpose:
         if len(shape) != 2:
-            raise InputError(f"--transpose is for matrices, and this has shape {shape}")
+            raise OptionError(f"--transpose is for matrices, and this has shape {shape}")
         whole = x[:] if isinstance(x, Rows | Spool | Stream) else x
         return Rows(shape[::-1], lambda rows: as_array(whole[:, rows]).T)
     if len(shape) <= 2:
         return x
     pool = hints.pool or (PoolingRule.flatten if sum(size > 1 for size in shape[1:]) <= 1 else None)
     if pool is None:
-        raise InputError(
+        raise OptionError(
             f"the embeddings have shape {shape}, like feature maps or tokens: say how each becomes "
             f"a vector with --pool {' or '.join(PoolingRule)}"
         )

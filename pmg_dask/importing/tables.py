@@ -14,7 +14,7 @@ import pyarrow.compute
 from pmg_dask._base.axes import natural_order
 from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Spool, Stream
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.columns import Columns, values_of, vectors_of
 from pmg_dask.importing.faults import NoRowsError
 from pmg_dask.importing.parts import Part
@@ -37,7 +37,7 @@ def read_table(table: Columns, hints: Hints) -> Part:
     columns, arrays = read(table, small, matrices, hints)
     for name in axes:
         if len(values := np.unique(columns[name])) > 1:
-            raise InputError(
+            raise OptionError(
                 f"column {name!r} holds {listed(values.tolist())}, so these seem to be several "
                 f"runs: save each by itself, or pool them with --ignore {name}"
             )
@@ -59,7 +59,7 @@ def read_table(table: Columns, hints: Hints) -> Part:
 def _kept(table: Columns, hints: Hints) -> list[str]:
     for name in hints.ignore:
         if not fnmatch.filter(table.names, name) and not named_file(hints.labels):
-            raise InputError(f"--ignore {name} is not among the columns {listed(table.names)}")
+            raise OptionError(f"--ignore {name} is not among the columns {listed(table.names)}")
     return [name for name in table.names if not hints.ignores(name)]
 
 
@@ -76,7 +76,7 @@ def _assign(table: Columns, hints: Hints) -> tuple[dict[str, str], dict[str, lis
             column = choose(role, table.vectors if role == "logits" else rest, asked)
         scalars = {plain(name) for name in rest if name not in table.vectors}
         if not hints.labels and column and plain(column) == "y" and "x" in scalars:
-            raise InputError(
+            raise OptionError(
                 f"'y' may be a coordinate, like 'x': name the labels among {listed(rest)} "
                 "with --labels"
             )
@@ -109,7 +109,7 @@ def _features(
     if hints.embeddings:
         chosen = [name for name in names if fnmatch.fnmatch(name.lower(), hints.embeddings.lower())]
         if not chosen or (len(chosen) > 1 and set(chosen) & set(vectors)):
-            raise InputError(f"--embeddings {hints.embeddings} must pick among {listed(names)}")
+            raise OptionError(f"--embeddings {hints.embeddings} must pick among {listed(names)}")
         return _in_order(chosen, families, hints)
     # A column of words is no feature, unless it is numbered like one, and then it is at fault.
     words = set(table.words).intersection(families.get(_UNNUMBERED, ()))
@@ -120,13 +120,13 @@ def _features(
         vectors = [named]
     if rivals := vectors + ([f"{main[0]}, …"] if numbered and not named else []):
         if len(rivals) > 1:
-            raise InputError(f"{listed(rivals)} could each be the embeddings: use --embeddings")
+            raise OptionError(f"{listed(rivals)} could each be the embeddings: use --embeddings")
         if vectors:
             return vectors
     if not (chosen := [name for name in names if name in numbers]):
-        raise InputError(f"none of {listed(table.names)} holds features: see --embeddings")
+        raise OptionError(f"none of {listed(table.names)} holds features: see --embeddings")
     if odd := [name for name in chosen if numbered and name not in main]:
-        raise InputError(
+        raise OptionError(
             f"{listed(odd)} may not belong with the features: leave columns out with --ignore, "
             "or pick the features with a pattern, as in --embeddings 'f*'"
         )
@@ -149,7 +149,7 @@ def _refuse_counters(rows: np.ndarray, names: list[str]) -> None:
     counts = whole & np.diff(np.sort(rows, axis=0), axis=0).all(axis=0)
     if 0 < counts.sum() <= len(names) / 2:
         name = names[counts.argmax()]
-        raise InputError(
+        raise OptionError(
             f"column {name!r} numbers the rows, and is no feature: leave it out with --ignore "
             f"{name!r}, or pick the features with --embeddings"
         )
@@ -214,7 +214,7 @@ def _matrix(batch: pa.RecordBatch, names: list[str], table: Columns, done: int) 
     block = np.array([batch[name].to_numpy(zero_copy_only=False) for name in names]).T
     if block.dtype.kind not in "fiub":
         name = next((name for name in names if name in table.words), names[0])
-        raise InputError(f"column {name!r} does not hold numbers: leave it out with --ignore")
+        raise OptionError(f"column {name!r} does not hold numbers: leave it out with --ignore")
     if block.dtype.kind == "f" and not np.isfinite(block).all():
         row, at = np.argwhere(~np.isfinite(block))[0]
         raise InputError(f"column {names[at]!r} is {block[row, at]} in data row {done + row + 1}")

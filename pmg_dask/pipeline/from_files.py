@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pmg_dask._base.files import Folder
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.from_files import Destination, import_files
 from pmg_dask.importing.placing import place_files
 from pmg_dask.importing.roles import Hints
@@ -42,8 +42,6 @@ def import_beside(
                 for axes, receipt in receipts:
                     places.append(axes)
                     say(receipt)
-    except InputError as error:
-        if " --" not in str(error).replace(" --pattern", ""):
-            raise
+    except OptionError as error:
         raise InputError(f"{error} (`pmg import` has that option, and makes a store)") from error
     return store.url, places

@@ -10,7 +10,7 @@ import numpy as np
 
 from pmg_dask._base.arrays import as_array, to_host
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.store.spelling import loosely
 
 
@@ -36,7 +36,7 @@ def match_accuracies(
     keys = by_number if (is_list and numbers) or len(by_number) > len(by_name) else by_name
     if missing := [name for name in names if name not in keys]:
         others = [key for key in table if key not in keys.values()]
-        raise InputError(
+        raise OptionError(
             f"the accuracy table lacks {len(missing)} of the run's {len(names)} classes "
             f"({listed(missing)}), and has {listed(others)} besides: give --accuracy a table "
             "with the run's own labels, and an empty cell where an accuracy is unknown"

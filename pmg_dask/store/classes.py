@@ -13,7 +13,7 @@ from pmg_dask._base.arrays import as_array, to_host
 from pmg_dask._base.axes import natural_order
 from pmg_dask._base.spool import blocks
 from pmg_dask._base.validation import split_names
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.store.accuracies import match_accuracies
 from pmg_dask.store.numbering import check_numbering
 from pmg_dask.store.spelling import refuse_strays
@@ -100,7 +100,9 @@ def group_rows(
     marks = _usual_marks(given, predicted, known) if marks is None else marks
     labelled = ~given.among({_NO_LABEL, *marks})
     if not len(rows := np.flatnonzero(keep & labelled)):
-        raise InputError("no row has a label: name other labels with --labels, or see --unlabelled")
+        raise OptionError(
+            "no row has a label: name other labels with --labels, or see --unlabelled"
+        )
     names = natural_order(given.used(rows))
     accuracies = None if accuracy is None else match_accuracies(accuracy, names, known)
     codes = given.positions(names, rows)
@@ -152,7 +154,7 @@ def _usual_marks(
         is_class = (said & are).any() and (len(others) <= 2 or (said != are).any())
         return {"-100"} if is_class else {"-1", "-100"}
     if others == {"0", "1"}:
-        raise InputError(
+        raise OptionError(
             "labels are -1, 0 and 1, so -1 may be a class or mean no label: "
             "say which with --unlabelled none or --unlabelled -1 (unlabelled= in Python)"
         )
@@ -165,7 +167,7 @@ def _only_predicted(predicted: _Column, rows: np.ndarray, names: list[str]) -> l
         row = rows[predicted.among({_NO_LABEL})[rows]].min()
         raise InputError(f"row {row} has a label and no prediction")
     if len(names) > 1 and set(names).isdisjoint(used):
-        raise InputError(
+        raise OptionError(
             f"no prediction names a class: labels look like {names[0]!r} and predictions "
             f"like {used[0]!r}; use one form for both, or give --class-names (class_names=)"
         )
@@ -189,7 +191,7 @@ def _vector(what: str, given: Any) -> np.ndarray:
             elif not isinstance(item, str | int | np.integer):
                 if str(item) not in ("nan", "None", "<NA>"):
                     option = what.replace("_", "-")
-                    raise InputError(
+                    raise OptionError(
                         f"{what} hold {item} in row {row}, which is neither a whole number nor "
                         f"text: name the right key or column with --{option}"
                     )
@@ -242,7 +244,7 @@ def _encode(
         elif what == "predictions" and int(name) < 0:  # the model abstains
             names[i] = f"({name})"
         else:
-            raise InputError(
+            raise OptionError(
                 f"{what} hold {name} in row {rows[i]}, but class_names runs from {min(known)} to "
                 f"{max(known)}: give --class-names a number beside each name"
             )
@@ -283,7 +285,7 @@ def _check_columns(
     columns = range(shape[1])
     if outputs.keys() != set(columns) if outputs else set(names) - set(map(str, columns)):
         from_one = set(names) <= {str(column + 1) for column in columns}
-        raise InputError(
+        raise OptionError(
             f"predictions of shape {shape} are taken for logits, and their columns are not classes "
             f"{names[0]!r} to {names[-1]!r}: give class_names in the columns' order, or "
             f"{'--shift-predictions 1' if from_one else '--prediction-names'}"

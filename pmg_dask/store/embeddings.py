@@ -17,7 +17,7 @@ from pmg_dask._base.axes import describe, natural_order
 from pmg_dask._base.files import Folder, Location
 from pmg_dask._base.lease import Lease
 from pmg_dask._base.spool import Spool
-from pmg_dask.errors import DamageWarning, InputError, StoreError
+from pmg_dask.errors import DamageWarning, OptionError, StoreError
 from pmg_dask.store import layout
 from pmg_dask.store.classes import Classes
 from pmg_dask.store.runs import Run, digest, embeddings_path, overall_digest, run_path
@@ -81,7 +81,7 @@ class Store:
             old = self._stored(path)
             same = old is not None and old.digest == run.digest
             if old and not same and not replace:
-                raise InputError(
+                raise OptionError(
                     f"the store already has the run {describe(run.axes)}, with different data: "
                     "give this one another model, seed or split, or pass --replace"
                 )

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import OptionError
 
 _FEW_CLASSES = 5  # with fewer, an untrained model often sends each class to one of its own
 _MANY_CLASSES = 100  # with more, the weak ones cannot hide a pairing
 _TRUST = "If they are right as they are, pass --trust-predictions (trust_predictions=True)"
 
 
-class NumberingError(InputError):
+class NumberingError(OptionError):
     """Predictions that another pairing of the classes explains far better."""
 
     def __init__(self, message: str, evidence: str = "") -> None:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from pmg_dask._base.console import counted
-from pmg_dask.errors import InputError
+from pmg_dask.errors import OptionError
 
 
 def loosely(name: str) -> str:
@@ -26,7 +26,7 @@ def refuse_strays(names: Sequence[str], sizes: Sequence[int]) -> None:
         usual, its_size = commonest.setdefault(loosely(name), (name, size))
         if usual != name and len(loosely(name)) > 1 and 5 * size < its_size:
             where = f"labels {counted(size, 'row')}" if size else "is predicted"
-            raise InputError(
+            raise OptionError(
                 f"{name!a} {where}, and seems to be {usual!a} spelt otherwise: mend it. If it is "
                 "a class of its own, number the classes and give --class-names (class_names=)"
             )

@@ -1,5 +1,7 @@
 """What an import checks against the data, and what it tells."""
 
+import ast
+import re
 from pathlib import Path
 
 import numpy as np
@@ -261,6 +263,15 @@ def test_ids_and_logits_are_kept():
     np.testing.assert_allclose(kept["log_sum_exp"], logsumexp(LOGITS, axis=1), rtol=1e-5)
     assert not pmg.add_run("s", X, LABELS, PREDICTIONS, model="m")
     assert extras(runs()[0]).keys() == kept.keys()
+
+
+@pytest.mark.parametrize("package", ["importing", "store"])
+def test_a_refusal_that_names_an_option_is_an_option_error(package):
+    """`pmg run` has --pattern alone, and sends its users to `pmg import` for the others."""
+    for file in (Path(pmg.__file__).parent / package).glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "InputError":
+                assert not re.search("--(?!pattern)", ast.unparse(node)), f"{file}:{node.lineno}"
 
 
 @pytest.mark.parametrize("bug", [ValueError, KeyError, TypeError])

@@ -49,7 +49,7 @@ def test_files_that_cannot_be_swept(tmp_path):
     out = "--out", tmp_path / "r"
     np.savez(tmp_path / "m.npz", embeddings=np.eye(20))
     assert "`pmg import` has that option" in refused("run", tmp_path / "m.npz", *out)
-    assert "missing.npz" in refused("run", tmp_path / "missing.npz", *out)
+    assert refused("run", tmp_path / "a --b.npz", *out).strip().endswith("a --b.npz: no such file")
     file = save(tmp_path / "m.npz", *classifier(10))
     assert "needs a store" in refused("run", file, *out, "--submit")
     assert "something other than results" in refused("run", file, "--out", tmp_path)
