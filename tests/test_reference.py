@@ -78,6 +78,14 @@ def test_subpackages_resolve_and_help_loads_no_library():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize("words", [["--help"], ["run"]])
+def test_the_list_of_commands_and_a_wrong_usage_do_not_load_numpy(words):
+    run = [sys.executable, "-X", "importtime", "-m", "pmg_dask", *words]
+    imports = subprocess.run(run, capture_output=True, text=True).stderr
+    assert "typer" in imports
+    assert "numpy" not in imports
+
+
 def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from pmg_dask import __version__
-from pmg_dask.cli.options import Command, with_groups
+from pmg_dask.cli.options import HELP_FLAGS, Command, with_groups
 
 _COMMANDS: dict[str, Callable[..., None]] = {}
 
@@ -43,7 +43,7 @@ def make_app(words: Collection[str]) -> typer.Typer:
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": HELP_FLAGS},
     )
     for name, function in _COMMANDS.items():
         add = app.command(name, cls=Command, help=function.__doc__)

@@ -11,13 +11,11 @@ from pmg_dask.cli.app import command, say, write
 from pmg_dask.cli.options import SELECTING, option, setting
 from pmg_dask.cli.sweep import Results, open_noting_gaps
 
-Models = Annotated[str | None, setting(SELECTING, "model")]
-
 
 @command
 def classes(
     results: Results,
-    models: Models = None,
+    models: Annotated[str | None, setting(SELECTING, "model")] = None,
     top: Annotated[int, Option(min=1, help="How many classes to show of each model.")] = 10,
 ) -> None:
     """Rank the classes by risk, with each one's rival and reason."""
@@ -76,7 +74,7 @@ def balance(
     results: Annotated[
         str | None, option("The --out of `pmg run`, whose neighbours are then not found again.")
     ] = None,
-    models: Models = None,
+    models: Annotated[str | None, setting(SELECTING, "model")] = None,
     seeds: Annotated[str | None, setting(SELECTING, "seed")] = None,
 ) -> None:
     """Find offsets for the logits that raise the weakest classes, and weights for training."""

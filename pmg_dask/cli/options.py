@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -13,6 +14,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 from typer import Option
 from typer.core import TyperCommand
 
+HELP_FLAGS = ["-h", "--help"]
 MEASURING = "pmg_dask.measures.settings:Settings"
 CLUSTERS = "pmg_dask.runtime.settings:ClusterSettings"
 SELECTING = "pmg_dask.plan.selection:Selection"
@@ -23,22 +25,20 @@ def option(help: str, *names: str) -> Any:
     return Option(*names, help=help, show_default=False)
 
 
-def setting(section: str, field: str, *names: str) -> Any:
-    """An option for a field of the settings `module:Class`, whose description is its help.
+def setting(section: str, name: str, *names: str) -> Any:
+    """An option whose help is the description of a field of the settings `module:Class`.
 
-    That is looked up only when help is shown, since importing the settings takes 0.1 s.
+    Importing the settings is slow, so only a request for help does it. Call this within an
+    annotation, which is evaluated for the named command alone.
     """
-    return option(f"{section}#{field}", *names)
-
-
-def _description(reference: str) -> str:
+    if set(HELP_FLAGS).isdisjoint(sys.argv):
+        return Option(*names)
     from pmg_dask._base.reference import default_text
 
-    section, _, name = reference.partition("#")
     field = pkgutil.resolve_name(section).model_fields[name]
     default = "" if field.default is False else default_text(field).strip('"')
     text = f"{field.description} By default, {default}." if default else field.description
-    return str(text)
+    return option(text, *names)
 
 
 class Command(TyperCommand):
@@ -48,8 +48,6 @@ class Command(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         parameter: Any
         for parameter in self.get_params(ctx):
-            if (parameter.help or "").startswith("pmg_dask."):
-                parameter.help = _description(parameter.help)
             usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
             heading = getattr(parameter, "rich_help_panel", None) or usual
             sections.setdefault(heading, []).append(parameter.get_help_record(ctx))
