@@ -15,10 +15,11 @@ from pmg_dask._base.arrays import as_array
 from pmg_dask._base.axes import is_training, place
 from pmg_dask._base.console import listed
 from pmg_dask._base.spool import Rows, Spool, Stream, blocks
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.companions import role_by_name
-from pmg_dask.importing.extras import as_ids
+from pmg_dask.importing.containers import ALONE
 from pmg_dask.importing.faults import NoRowsError, naming, within
+from pmg_dask.importing.ids_and_logits import as_ids
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
 from pmg_dask.importing.roles import TABLES, Hints, ending, split_in, stem
@@ -41,7 +42,7 @@ def assemble(run: RunFiles, hints: Hints, stack: ExitStack) -> Iterator[tuple[Pa
     ]
     if len(run.files) == 1 and not run.files[first]:
         parts = open_parts(first, filled_in(hints, run.axes), stack)
-        if not (ending(first) in TABLES or parts[0].sources["embeddings"].startswith("the whole")):
+        if ending(first) not in TABLES and parts[0].keys["embeddings"] != ALONE:
             beside = []  # a file with keys has a place for everything
     else:
         parts = _from_shards(run, beside, hints)
@@ -58,7 +59,7 @@ def assemble(run: RunFiles, hints: Hints, stack: ExitStack) -> Iterator[tuple[Pa
         attach_beside(part, beside, run.stem, True, own_hints, part.axes, stack)
         if "labels" not in part.arrays:
             offered = f" among {listed(part.unused)}" if part.unused else ""
-            raise InputError(
+            raise OptionError(
                 f"no labels were found{offered}: name their key, column or file with --labels"
             )
         yield from _by_split(part, run.stated)
@@ -69,7 +70,7 @@ def _is_wanted(own: Mapping[str, str], stated: Mapping[str, str], choices: int) 
     if choices > 1:
         return all(stated.get(axis, value) == value for axis, value in own.items())
     if is_training(own.get("split", "")) and not is_training(stated.get("split", "train")):
-        raise InputError(
+        raise OptionError(
             f"its rows are of the split {own['split']!r}, which is not held out: leave --split out"
         )
     return True
@@ -85,13 +86,13 @@ def _by_split(part: Part, stated: Mapping[str, str]) -> Iterator[tuple[Part, np.
     names = list(map(str, dict.fromkeys(splits.tolist())))
     are_words = all(name[:1].isalpha() and name not in ("True", "False", "nan") for name in names)
     if len(names) > 1 and not are_words:
-        raise InputError(
+        raise OptionError(
             f"{part.sources['split']} holds {listed(names)}, which do not say which rows were "
             "trained on: use names such as train and test, or leave the column out with --ignore"
         )
     wanted = [name for name in names if _is_wanted({"split": name}, stated, len(names))]
     if not wanted:
-        raise InputError(
+        raise OptionError(
             f"it has the splits {listed(names)}: give --split one of them, or leave it out"
         )
     for name in wanted:
@@ -103,7 +104,7 @@ def _by_split(part: Part, stated: Mapping[str, str]) -> Iterator[tuple[Part, np.
 def _split_of_each_row(part: Part) -> np.ndarray:
     """As names, even where the file has a flag such as `is_train`."""
     splits = as_ids(part.arrays["split"]).ravel()
-    flagged = split_in(part.sources["split"].split("'")[1])
+    flagged = split_in(part.keys["split"] or "")
     flags = [str(value).lower() for value in splits.tolist()] if flagged else []
     if not flags or not set(flags) <= {"0", "1", "false", "true"}:
         return splits

@@ -18,12 +18,13 @@ import pyarrow.compute
 import pyarrow.json
 import pyarrow.parquet
 
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import delimited
 from pmg_dask.importing.faults import NoRowsError
 from pmg_dask.importing.roles import TEXT, Hints, choose, ending, is_split, plain
 
 _BATCH_ROWS = 4096
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 _BRACKETED = re.compile(r"\s*(\w+\()?[\[({][\[\s]*[-+]?\.?\d.*[\])}]\s*", re.DOTALL)
 
 
@@ -144,7 +145,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return "list" in str(kind).partition("<")[0]
+    return type(kind) in _LISTS
 
 
 def _is_list_of_numbers(kind: pa.DataType) -> bool:
@@ -184,7 +185,9 @@ def _parsed(column: pa.Array, name: str) -> pa.Array:
     try:
         return pieces.cast(pa.list_(pa.float64()))
     except pa.ArrowInvalid as error:
-        raise InputError(f"column {name!r} is no list of numbers ({error}): --ignore it") from error
+        raise OptionError(
+            f"column {name!r} is no list of numbers ({error}): --ignore it"
+        ) from error
 
 
 def values_of(chunks: list[pa.Array]) -> np.ndarray:

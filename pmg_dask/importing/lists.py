@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.console import listed
-from pmg_dask.errors import InputError
+from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import delimited
 from pmg_dask.importing.columns import Columns, open_table, typed, vectors_of
 from pmg_dask.importing.parts import Part
@@ -95,9 +95,9 @@ def _read_column(
         columns = table.read(small) | {name: values} if small else {name: values}
     else:
         columns = table.read([name, *small])
-    part.fill(role, columns.pop(name), f"column {name!r} of {file.name}")
+    part.fill(role, columns.pop(name), f"column {name!r} of {file.name}", name)
     if split:
-        part.fill("split", columns.pop(split), f"column {split!r} of {file.name}")
+        part.fill("split", columns.pop(split), f"column {split!r} of {file.name}", split)
     part.ids = columns
     if role == "labels" and name in table.class_names:
         part.fill("class_names", table.class_names[name], f"the metadata of {file.name}")
@@ -146,9 +146,9 @@ def _asked(table: Columns, column: str | None) -> str | None:
     return column
 
 
-def _which(table: Columns, file: Path, role: str) -> InputError:
+def _which(table: Columns, file: Path, role: str) -> OptionError:
     option = "--" + role.replace("_", "-")
-    return InputError(
+    return OptionError(
         f"which of the columns {listed(table.names)} holds the {role.replace('_', ' ')}? "
         f"Say with {option} {file.name}:COLUMN"
     )

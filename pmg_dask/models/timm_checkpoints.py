@@ -12,8 +12,8 @@ import timm
 import torch
 
 from pmg_dask.errors import InputError
-from pmg_dask.models.heads import MAPPED, NATURAL
 from pmg_dask.models.networks import check_architecture
+from pmg_dask.models.output_classes import MAPPED, NATURAL
 from pmg_dask.models.weights import fill, weights_for
 
 _NUMBERS = (list, tuple)
@@ -68,7 +68,8 @@ def restore(name: str, content: Mapping[str, Any], file: Path, key: str = "") ->
     elif {"arch", "version"} <= content.keys() and "dataset" not in settings:  # timm's own folders
         network.class_order = NATURAL
     built = ", ".join(f"{option}={value}" for option, value in options.items())
-    return Restored(network, settings, f"{source}; in {name}{f' with {built}' * bool(built)}")
+    architecture = f"{name} with {built}" if built else name
+    return Restored(network, settings, f"{source}; in {architecture}")
 
 
 def _settings(content: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pmg_dask._base.devices import on_own_device
 from pmg_dask.analysis.final_runs import at_the_end, by_model
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.errors import InputError
-from pmg_dask.importing.extras import extras_of
+from pmg_dask.importing.ids_and_logits import extras_of
 from pmg_dask.measures.scores import Scores
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory

@@ -15,7 +15,7 @@ from pmg_dask._base.arrays import as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
 from pmg_dask._base.devices import check_context, on_own_device
 from pmg_dask._base.reference import described
-from pmg_dask.importing.extras import extras_of
+from pmg_dask.importing.ids_and_logits import extras_of
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.loop import InProcess, Workload
