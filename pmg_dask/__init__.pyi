@@ -23,6 +23,7 @@ from .pipeline.from_results import diagnose as diagnose
 from .pipeline.from_results import table as table
 from .pipeline.in_memory import analyze as analyze
 from .pipeline.neighbours import neighbours as neighbours
+from .pipeline.read_run import read_run as read_run
 from .pipeline.sweep import sweep as sweep
 from .report.gallery import chart as chart
 from .report.gallery import figures as figures

@@ -14,6 +14,7 @@ import xarray as xr
 
 from pmg_dask import cli
 from pmg_dask._base.axes import AXES, place
+from pmg_dask._base.cell_tables import carried_table, table_names
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
@@ -91,6 +92,10 @@ FLOAT32_ROUNDING = 1e-3
 def assert_same(a, b, rtol=1e-6):
     """Equal results, up to rounding."""
     xr.testing.assert_allclose(a, b, rtol=rtol, atol=rtol / 10)
+    if isinstance(a, xr.Dataset) and {"cell_id", "n_samples"} <= set(a):
+        for name in set(table_names(a)) & set(table_names(b)) - {"reasons"}:
+            tables = carried_table(a, name), carried_table(b, name)
+            pd.testing.assert_frame_equal(*tables, rtol=rtol, atol=rtol / 10)
 
 
 def import_study(data, store):

@@ -54,6 +54,6 @@ def natural_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=key)
 
 
-def is_training(split: str) -> bool:
-    """Whether a split's name says that models were trained on it."""
-    return bool(re.search("(?<![a-z])(train|(trn?|fit)(?![a-z]))", split.lower()))
+def are_numbers(names: Iterable[str]) -> bool:
+    """Whether nothing is lost by making integers of them, as it would be of `007`."""
+    return all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names)

@@ -8,14 +8,15 @@ entry names its cell by `cell_id`, and so follows any selection or relabelling o
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from pmg_dask._base.grid import cell_table
+from pmg_dask._base.axes import ABOUT_CELLS
+from pmg_dask._base.grid import cell_table, occupied, spread
 from pmg_dask.errors import InputError
 
 CELL_ID = "cell_id"
@@ -24,10 +25,18 @@ _COVERED = "tables_cover"  # the cells that the tables are about, whether they h
 
 
 def with_tables(dataset: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> xr.Dataset:
-    """Each table has the column `cell_id`. Together they are about all the Dataset's cells."""
-    attrs = {_PREFIX + name: _encoded(table) for name, table in tables.items()}
-    attrs[_COVERED] = _encoded(cell_table(dataset, [CELL_ID])[[CELL_ID]].astype(np.int64))
-    return dataset.assign_attrs(attrs)
+    """Each table's entries begin with their cell's place on every axis of the Dataset."""
+    index = occupied(dataset["n_samples"])
+    cells = cell_table(dataset, [], index)
+    # 52 bits stay exact in a float64, which xarray makes of them where it fills in NaN.
+    ids = (pd.util.hash_pandas_object(cells, index=False).to_numpy() >> 12).astype(np.int64)
+    cells[CELL_ID] = ids
+    attrs = {_COVERED: _encoded(cells[[CELL_ID]])}
+    for name, table in tables.items():
+        attrs[_PREFIX + name] = _encoded(table.merge(cells).drop(columns=list(index)))
+    variable = spread({axis: dataset[axis].values for axis in index}, index, {CELL_ID: ids})
+    variable.variables[CELL_ID].attrs["long_name"] = ABOUT_CELLS[CELL_ID]
+    return dataset.assign(variable).assign_attrs(attrs)
 
 
 def table_names(dataset: xr.Dataset) -> list[str]:
@@ -36,25 +45,15 @@ def table_names(dataset: xr.Dataset) -> list[str]:
 
 def carried_table(dataset: xr.Dataset, name: str) -> pd.DataFrame:
     """The entries of the Dataset's cells, in their order, each beginning with its cell's axes."""
+    if CELL_ID not in dataset or name not in table_names(dataset):
+        raise InputError(f"this Dataset has lost its table {name!r}: keep {CELL_ID} and the attrs")
     cells = cell_table(dataset, [CELL_ID]).astype({CELL_ID: np.int64})
-    if not cells[CELL_ID].isin(_decoded(dataset.attrs[_COVERED])[CELL_ID]).all():
+    covered = _decoded(dataset.attrs[_COVERED])[CELL_ID]
+    if not cells[CELL_ID].is_unique or not cells[CELL_ID].isin(covered).all():
         raise InputError(
             "xarray has kept the tables of only one of these results: join them with pmg.combine"
         )
     return cells.merge(_decoded(dataset.attrs[_PREFIX + name]), on=CELL_ID).drop(columns=CELL_ID)
-
-
-def joined_tables(parts: Sequence[xr.Dataset]) -> dict[str, str]:
-    """The attributes of the Dataset that these are merged into."""
-    attrs = {}
-    for key in dict.fromkeys(key for part in parts for key in part.attrs):
-        if key.startswith(_PREFIX) or key == _COVERED:
-            tables = [_decoded(part.attrs[key]) for part in parts if key in part.attrs]
-            table = pd.concat(tables, keys=range(len(tables)), names=["part"]).reset_index("part")
-            # Two selections from one result both carry all its entries.
-            is_first = table["part"] == table.groupby(CELL_ID)["part"].transform("min")
-            attrs[key] = _encoded(table[is_first].drop(columns="part"))
-    return attrs
 
 
 def _encoded(table: pd.DataFrame) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import describe, is_training
+from pmg_dask._base.axes import describe
+from pmg_dask._base.splits import TO_REPORT, role_of
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis import formulas, resampling
 from pmg_dask.analysis.final_runs import at_the_end, by_model
@@ -131,9 +132,10 @@ def comparisons(dataset: xr.Dataset, first: Side, second: Side) -> list[Comparis
     return found
 
 
-def _preference(pair: tuple[Group, Group]) -> tuple[bool, ...]:
-    split = pair[0].axes.get("split", "")
-    return not any(each.no_accuracy for each in pair), is_training(split), "test" in split.lower()
+def _preference(pair: tuple[Group, Group]) -> tuple[bool, int]:
+    return not any(each.no_accuracy for each in pair), -TO_REPORT.index(
+        role_of(pair[0].axes.get("split", ""))
+    )
 
 
 def _parse(side: Side, everyone: Sequence[Group]) -> dict[str, str]:

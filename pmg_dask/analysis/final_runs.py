@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pmg_dask._base.axes import is_training, natural_order
+from pmg_dask._base.axes import natural_order
+from pmg_dask._base.splits import TO_REPORT, role_of
 from pmg_dask.analysis.groups import Group
 
 
@@ -92,8 +93,6 @@ def in_order(groups: Sequence[Placed], axis: str) -> list[Any] | None:
     return order[::-1] if from_the_end else order
 
 
-def _preference(group: Group) -> tuple[bool, ...]:
-    """Geometry and accuracy from the same rows share their noise, which inflates r."""
-    split = group.axes.get("split", "")
+def _preference(group: Group) -> tuple[bool, int]:
     measured = any(not group.pairs(name).obstacle() for name in group.values)
-    return measured, is_training(split), "test" in split.lower()
+    return measured, -TO_REPORT.index(role_of(group.axes.get("split", "")))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pmg_dask._base.axes import AXES, is_training
+from pmg_dask._base.axes import AXES
 from pmg_dask._base.grid import blank, occupied, take
+from pmg_dask._base.splits import TO_REPORT, is_training, role_of
 from pmg_dask.analysis import formulas
 from pmg_dask.errors import InputError
 
@@ -293,5 +294,5 @@ def _borrow(held_out: Mapping[str, np.ndarray]) -> tuple[str, np.ndarray] | None
     lenders = [split for split, accuracy in held_out.items() if np.isfinite(accuracy).any()]
     if not lenders:
         return None
-    split = min(lenders, key=lambda name: "test" not in name.lower())
+    split = min(lenders, key=lambda name: TO_REPORT.index(role_of(name)))
     return split, held_out[split]

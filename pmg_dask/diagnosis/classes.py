@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import is_training
 from pmg_dask._base.cell_tables import carried_table
+from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.final_runs import at_the_end, by_model
 from pmg_dask.analysis.groups import (
     Group,

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import as_array
-from pmg_dask._base.axes import is_training, place
+from pmg_dask._base.axes import place
 from pmg_dask._base.console import listed
+from pmg_dask._base.splits import is_training
 from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.companions import role_by_name

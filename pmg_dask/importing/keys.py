@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import as_array
-from pmg_dask._base.axes import AXES, is_training
+from pmg_dask._base.axes import AXES
 from pmg_dask._base.console import listed
+from pmg_dask._base.splits import is_training
 from pmg_dask._base.spool import Rows
 from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.containers import ALONE, Arrays, axis_names

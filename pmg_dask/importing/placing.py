@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from pmg_dask._base.axes import AXES, describe, is_training, natural_order, place
+from pmg_dask._base.axes import AXES, describe, natural_order, place
 from pmg_dask._base.console import listed
+from pmg_dask._base.splits import is_training
 from pmg_dask.errors import InputError
 from pmg_dask.importing.companions import role_by_name, role_for
 from pmg_dask.importing.containers import is_zarr

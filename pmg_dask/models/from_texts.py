@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pmg_dask._base.axes import is_training
 from pmg_dask._base.console import counted
 from pmg_dask._base.files import Location
+from pmg_dask._base.splits import is_training
 from pmg_dask.errors import InputError
 from pmg_dask.importing.faults import naming
 from pmg_dask.importing.texts import Texts, read_texts

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pmg_dask._base.arrays import on_gpu
-from pmg_dask._base.axes import is_training, place
+from pmg_dask._base.axes import place
 from pmg_dask._base.devices import on_own_device
+from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.final_runs import at_the_end, by_model
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.errors import InputError

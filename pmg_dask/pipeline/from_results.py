@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import AXES
-from pmg_dask._base.cell_tables import carried_table, joined_tables, table_names
+from pmg_dask._base.cell_tables import CELL_ID, carried_table, table_names, with_tables
 from pmg_dask._base.files import Location
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis import tables
@@ -195,8 +195,14 @@ def combine(results: Results) -> xr.Dataset:
             ]
             if len({each[axis].dtype.kind == "i" for each in parts}) > 1:
                 parts = [each.assign_coords({axis: each[axis].astype(str)}) for each in parts]
+    entries: dict[str, list[pd.DataFrame]] = {}
+    for each in parts:
+        for name in table_names(each):
+            entries.setdefault(name, []).append(carried_table(each, name))
     # Where a run lacks a class, its filler would clash with another part's cell.
-    parts = [each.where(each["n_samples"] > 0) for each in parts]
+    parts = [
+        each.where(each["n_samples"] > 0).drop_vars(CELL_ID, errors="ignore") for each in parts
+    ]
     try:
         merged = xr.merge(parts, join="outer", compat="no_conflicts")
     except xr.MergeError as error:
@@ -206,5 +212,5 @@ def combine(results: Results) -> xr.Dataset:
         ) from error
     names = dict.fromkeys(name for each in parts for name in measure_names(each))
     any_size = {name for each in parts for name in each.attrs.get("any_size", "").split()}
-    merged = merged.assign_attrs(joined_tables(parts))
+    merged = with_tables(merged, {n: pd.concat(x).drop_duplicates() for n, x in entries.items()})
     return merged.assign_attrs(measures=" ".join(names), any_size=" ".join(any_size))

@@ -67,9 +67,10 @@ class _OnCluster:
         """The user's own measures come last, one by one, so that a fault in one costs no other."""
         recipe, screens = tally.plan.recipe, isinstance(tally, ScreeningTally)
         stages = CellStages(self._store, recipe, "screening-" if screens else "")
-        own = {step.name: step.name.removeprefix("own ") for step in recipe.custom}
-        own = {step: names for step, names in own.items() if step in recipe.steps}
-        parts = {"": recipe.steps.keys() - own.keys()} | {own[step]: {step} for step in own}
+        custom = [] if screens else [step for step in recipe.custom if step.name in recipe.steps]
+        own = {step.name.removeprefix("own "): step for step in custom}
+        parts = {"": recipe.steps.keys() - {step.name for step in custom}}
+        parts |= {name: {step.name} for name, step in own.items()}
         for names, steps in parts.items():
             part = [each for work in works if (each := work.only(steps)).steps] if own else works
             if part:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import xxhash
 
 from pmg_dask._base.arrays import Array
-from pmg_dask._base.axes import describe, is_training
+from pmg_dask._base.axes import describe
+from pmg_dask._base.splits import is_training
 from pmg_dask.measures.auto_k import choose_k, representatives
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.run_view import Reads

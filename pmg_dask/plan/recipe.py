@@ -34,6 +34,8 @@ class Recipe:
     ----------
     meanings
         Of the measures, by name and in order.
+    figures
+        Those of the whole-run steps' other variables, with `risk` first.
     steps
         Those that workers compute for each class, by name.
     whole_run
@@ -78,6 +80,8 @@ class Recipe:
             self._include(step)
         self.keys = {name: step.key(settings) for name, step in self.steps.items()}
         self.whole_run = {name: s for name, s in self.steps.items() if isinstance(s, WholeRun)}
+        figures = [pair for step in self.whole_run.values() for pair in step.figures.items()]
+        self.figures = dict(sorted(figures, key=lambda pair: pair[0] != "risk"))
 
     @classmethod
     def of(cls, settings: Settings, measures: Measures = None) -> Recipe:

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import is_training
 from pmg_dask._base.files import Location
+from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.final_runs import in_order
 from pmg_dask.analysis.groups import short_names

@@ -8,7 +8,7 @@ import shlex
 import pandas as pd
 import xarray as xr
 
-from pmg_dask._base.axes import is_training
+from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.diagnosis.classes import Diagnosis, forecasts
 from pmg_dask.report.findings import in_brief

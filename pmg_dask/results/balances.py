@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pmg_dask._base.axes import describe, is_training
+from pmg_dask._base.axes import describe
+from pmg_dask._base.splits import TO_FIT, is_training, role_of
 from pmg_dask.diagnosis.remedies import logit_adjustment
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.diagnosis.risk import HALF_RISKS
@@ -48,10 +49,10 @@ def held_out_scores(training: Run, runs: Sequence[Run], source: Source) -> Score
         for run in runs
         if run.has_logits
         and run.axes.keys() - {"layer"} == {*axes, "split"}
-        and not is_training(run.axes["split"])
+        and not is_training(run.axes.get("split", ""))
         and all(run.axes[axis] == training.axes[axis] for axis in axes)
     ]
-    best = min(same, key=lambda run: "test" in run.axes["split"].lower(), default=None)
+    best = min(same, key=lambda run: TO_FIT.index(role_of(run.axes.get("split", ""))), default=None)
     return scores_of(best, source) if best else None
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -14,10 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import xarray as xr
-import xxhash
 
-from pmg_dask._base.axes import ABOUT_CELLS, AXES, describe, natural_order
-from pmg_dask._base.cell_tables import CELL_ID, with_tables
+from pmg_dask._base.axes import ABOUT_CELLS, AXES, are_numbers, describe, natural_order
+from pmg_dask._base.cell_tables import with_tables
 from pmg_dask._base.grid import occupied, spread, take
 from pmg_dask.diagnosis.flagged_rows import MOST_LISTED, ROWS
 from pmg_dask.measures.outcome import Outcome
@@ -37,22 +36,19 @@ OddRows: TypeAlias = dict[str, list[Sequence[int]]]
 def to_dataset(tally: Tally, source: Source | None = None) -> xr.Dataset:
     """The variables, and the tables. Odd rows can be listed only with the `source` of the rows."""
     odd = _odd_rows(tally, source) if source else {}
-    dataset = to_variables(tally, odd)
-    ids, entries = _cell_ids(tally.plan), tally.entries | {REASONS.name: Entries(REASONS)}
+    places = pd.DataFrame({axis: x[at] for axis, (x, at) in coordinates(tally.plan).items()})
+    entries = tally.entries | {REASONS.name: Entries(REASONS)}
     for row, by_step in enumerate(tally.reasons()):
         entries[REASONS.name].add(row, (pair for each in by_step for pair in each.items()))
-    tables = {name: each.frame(ids) for name, each in entries.items()}
     if source:
-        tables[ROWS.name] = _with_odd_rows(tables.get(ROWS.name), odd, ids)
-    return with_tables(dataset, tables)
+        entries[ROWS.name] = _with_odd_rows(entries.get(ROWS.name), odd)
+    tables = {name: each.frame(places) for name, each in entries.items()}
+    return with_tables(to_variables(tally, odd), tables)
 
 
 def to_variables(tally: Tally, odd: OddRows | None = None) -> xr.Dataset:
     """A variable per measure, and those of `ABOUT_CELLS`, over the axes that the runs use."""
     cells, recipe = tally.cells, tally.plan.recipe
-    meanings = ABOUT_CELLS | recipe.meanings
-    for step in recipe.whole_run.values():
-        meanings |= step.figures
     columns = {}
 
     def add(name: str, values: Any, dtype: Any = float) -> None:
@@ -77,12 +73,10 @@ def to_variables(tally: Tally, odd: OddRows | None = None) -> xr.Dataset:
         add("layer_depth", [run.depth for run in runs])
     for name, by_cell in (odd or {}).items():
         add(f"{name}_rows", [" ".join(map(str, rows)) for rows in by_cell], object)
-    for step in recipe.whole_run.values():
-        for name in step.figures:
-            add(name, tally.figures[name])
+    for name in recipe.figures:
+        add(name, tally.figures[name])
     add("status", np.array(STATUSES, object)[tally.statuses()], object)
     add("reason", _reason_texts(tally), object)
-    add(CELL_ID, _cell_ids(tally.plan), np.int64)
     attrs = {
         "measures": " ".join(recipe.meanings),
         "any_size": " ".join(recipe.any_size()),
@@ -93,6 +87,7 @@ def to_variables(tally: Tally, odd: OddRows | None = None) -> xr.Dataset:
     }
     if tally.traceback and STATUSES.index("failed") in tally.statuses():
         attrs["traceback"] = tally.traceback
+    meanings = ABOUT_CELLS | recipe.meanings | recipe.figures
     return on_axes(tally.plan, columns, meanings).assign_attrs(attrs)
 
 
@@ -120,23 +115,11 @@ def is_complete(dataset: xr.Dataset) -> bool:
 def array_names(plan: Plan) -> set[str]:
     """All the variables and coordinates that the Dataset of a plan may have."""
     recipe = plan.recipe
-    names = {"label", *ABOUT_CELLS, *recipe.meanings}
+    names = {"label", *ABOUT_CELLS, *recipe.meanings, *recipe.figures}
     names.update(axis for run in plan.runs for axis in run.axes)
-    for step in recipe.whole_run.values():
-        names.update(step.figures)
     if recipe.settings.intervals:
         names.update(f"{name}_{end}" for name in recipe.meanings for end in ("se", "low", "high"))
     return names
-
-
-def cell_id(text: str) -> int:
-    """A hash that stays exact as a float64, which xarray makes of it where it fills in NaN."""
-    return xxhash.xxh3_64_intdigest(text.encode()) >> 12
-
-
-def _cell_ids(plan: Plan) -> np.ndarray:
-    firsts = [cell_id(f"{describe(run.axes)} {run.digest}") for run in plan.runs]
-    return np.array([firsts[cell.run] + cell.position for cell in plan.cells], np.int64)
 
 
 def _odd_rows(tally: Tally, source: Source) -> OddRows:
@@ -151,14 +134,15 @@ def _odd_rows(tally: Tally, source: Source) -> OddRows:
     return odd
 
 
-def _with_odd_rows(flagged: pd.DataFrame | None, odd: OddRows, ids: np.ndarray) -> pd.DataFrame:
+def _with_odd_rows(flagged: Entries | None, odd: OddRows) -> Entries:
     """Where the diagnosis has listed nothing, screening is all there is."""
-    listed, entries = set(() if flagged is None else flagged[CELL_ID]), Entries(ROWS)
+    entries = copy.deepcopy(flagged or Entries(ROWS))
+    listed = set(entries.cells)
     for kind, by_cell in odd.items():
         for cell, rows in enumerate(by_cell):
-            if rows and ids[cell] not in listed:
+            if cell not in listed:
                 entries.add(cell, [(row, kind, None, None, None, None) for row in rows])
-    return pd.concat([flagged, entries.frame(ids)])
+    return entries
 
 
 def _reason_texts(tally: Tally) -> list[str]:
@@ -213,14 +197,9 @@ def _relative_depths(runs: Sequence[Run]) -> dict[str, float]:
 def _coordinate(
     axis: str, values: Sequence[str], depths: dict[str, float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values in order, and where each given one stands among them.
-
-    Numbers come back as integers where nothing is lost by it, so `007` stays text.
-    """
+    """The distinct values in order, and where each given one stands among them."""
     names = natural_order(values)
-    numeric = axis in ("seed", "layer", "epoch", "label") and all(
-        re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names
-    )
+    numeric = axis in ("seed", "layer", "epoch", "label") and are_numbers(names)
     if numeric:
         names.sort(key=int)
     if axis == "layer" and depths.keys() >= set(names) - {""}:

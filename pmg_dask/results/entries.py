@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from pmg_dask._base.cell_tables import CELL_ID
 from pmg_dask.measures.steps import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 REASONS = Table("reasons", {"measure": "string", "reason": "string"})
 """Why a measure has no value."""
@@ -21,21 +22,22 @@ class Entries:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._cells: list[int] = []
+        self.cells: list[int] = []
         self._steps: list[int] = []
         self._columns: list[list[Any]] = [[] for _ in table.columns]
 
     def add(self, cell: int, entries: Iterable[Sequence[Any]], step: int = 0) -> None:
         for entry in entries:
-            self._cells.append(cell)
+            self.cells.append(cell)
             self._steps.append(step)
             for column, value in zip(self._columns, entry, strict=True):
                 column.append(sys.intern(value) if type(value) is str else value)
 
-    def frame(self, cell_ids: np.ndarray) -> pd.DataFrame:
-        """By cell, and then by step."""
-        cells = np.array(self._cells, int)
-        columns: dict[str, Any] = {CELL_ID: cell_ids[cells]}
+    def frame(self, places: pd.DataFrame) -> pd.DataFrame:
+        """By cell, and then by step. `places` has each cell's axes, which begin its entries."""
+        import pandas as pd  # measuring one cloud needs none
+
+        frame = places.iloc[self.cells].reset_index(drop=True)
         for (name, dtype), values in zip(self._table.columns.items(), self._columns, strict=True):
-            columns[name] = pd.Series(values, dtype=dtype or object)
-        return pd.DataFrame(columns).iloc[np.lexsort((np.array(self._steps), cells))]
+            frame[name] = pd.Series(values, dtype=dtype or object)
+        return frame.iloc[np.lexsort(np.array([self._steps, self.cells]))]

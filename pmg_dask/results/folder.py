@@ -10,7 +10,6 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -132,16 +131,15 @@ class ResultsFolder:
 
     def tally(self, measure: str | None = None) -> Tally:
         """What the records hold of the latest sweep, or of one measure for its runs."""
-        plan = self.plan()
-        tally = Tally(
-            replace(plan, recipe=plan.recipe.changed(measures=[measure])) if measure else plan
-        )
+        tally = Tally(self.plan(measure))
         self.load([tally])
         return tally
 
-    def plan(self) -> Plan:
-        """The plan of the latest sweep."""
+    def plan(self, measure: str | None = None) -> Plan:
+        """The plan of the latest sweep, or of one measure for its runs."""
         content = self._required_plan()
+        if measure:
+            content["measures"] = [measure]
         if not content["screening"]:
             return saved_plan.decode(content, None)
         screened: dict[str, Outcome] = {}

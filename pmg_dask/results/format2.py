@@ -12,15 +12,13 @@ from typing import Any
 
 import xarray as xr
 
-from pmg_dask._base.axes import ABOUT_CELLS
-from pmg_dask._base.cell_tables import CELL_ID, with_tables
-from pmg_dask._base.grid import cell_table, occupied, spread
+from pmg_dask._base.cell_tables import table_names, with_tables
+from pmg_dask._base.grid import cell_table
 from pmg_dask.diagnosis.confusion_matrix import CONFUSIONS
 from pmg_dask.diagnosis.flagged_rows import ROWS
 from pmg_dask.diagnosis.risk import RIVALS
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.plan.records import Record
-from pmg_dask.results.dataset import cell_id
 from pmg_dask.results.entries import REASONS, Entries
 
 _JSON = "rivals", "confusions", "rows_to_check"
@@ -66,15 +64,9 @@ def upgrade_record(record: Record, steps: Sequence[str]) -> list[Record]:
 
 def up_to_date(dataset: xr.Dataset) -> xr.Dataset:
     """Give its tables to a Dataset of format 1 or 2, which a user may have saved anywhere."""
-    if CELL_ID in dataset or "reason" not in dataset or "measures" not in dataset.attrs:
+    if table_names(dataset) or "reason" not in dataset or "measures" not in dataset.attrs:
         return dataset
     cells = cell_table(dataset, [*_JSON, *_SCREENED, "reason"])
-    axes = list(index := occupied(dataset["n_samples"]))
-    places = cells[axes].itertuples(index=False)
-    ids = [cell_id(f"{dataset.attrs.get('inputs')} {tuple(place)}") for place in places]
-    column = {CELL_ID: cells.assign(id=ids)["id"].to_numpy()}
-    variable = spread({axis: dataset[axis].values for axis in axes}, index, column)[CELL_ID]
-
     kept = [REASONS, *([ROWS] if "wild_rows" in cells else [])]
     kept += [RIVALS, CONFUSIONS] if "rivals" in cells else []
     tables = {table.name: Entries(table) for table in kept}
@@ -92,9 +84,9 @@ def up_to_date(dataset: xr.Dataset) -> xr.Dataset:
         entries[REASONS.name] = [(name, why) for some, why in pairs for name in some.split(", ")]
         for name, table in tables.items():
             table.add(i, entries[name])
-    variable.attrs["long_name"] = ABOUT_CELLS[CELL_ID]
-    upgraded = dataset.drop_vars(_JSON, errors="ignore").assign({CELL_ID: variable})
-    return with_tables(upgraded, {name: x.frame(column[CELL_ID]) for name, x in tables.items()})
+    places = cells[list(dataset["n_samples"].dims)]
+    frames = {name: table.frame(places) for name, table in tables.items()}
+    return with_tables(dataset.drop_vars(_JSON, errors="ignore"), frames)
 
 
 def _entries(texts: Mapping[str, str]) -> dict[str, list[tuple[Any, ...]]]:

@@ -58,9 +58,9 @@ def decode(content: Mapping[str, Any], screened: Mapping[str, Outcome] | None) -
     runs = [Run(**run) for run in content["runs"]]
     settings = Settings.parse(content["settings"] | {"measures": content["measures"]})
     recipe = Recipe(settings, [_stand_in(entry, runs) for entry in content["custom"]])
-    recipe.keys = {name: content["steps"][name] for name in recipe.steps}
-    for name, names in content.get("reads", {}).items():
-        reads = reduce(or_, (Reads[each] for each in names), Reads.NOTHING)
+    recipe.keys = {name: content["steps"].get(name, key) for name, key in recipe.keys.items()}
+    for name in recipe.whole_run.keys() & content.get("reads", {}):
+        reads = reduce(or_, (Reads[each] for each in content["reads"][name]), Reads.NOTHING)
         recipe.whole_run[name] = replace(recipe.whole_run[name], reads=reads)
     sizes = [size and CommonSize(*size) for size in content["sizes"]]
     return Plan(runs, recipe, content["classes"], screened, sizes)

@@ -18,8 +18,8 @@ import xxhash
 import zarr
 from zarr.codecs import ZstdCodec
 
-from pmg_dask._base.axes import is_training
 from pmg_dask._base.files import UNCACHED, Folder
+from pmg_dask._base.splits import is_training
 from pmg_dask._base.spool import Spool
 from pmg_dask.store.classes import Classes
 from pmg_dask.store.runs import Run, digest

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from pmg_dask._base.arrays import Array, to_host
-from pmg_dask._base.axes import is_training
+from pmg_dask._base.splits import is_training
 from pmg_dask.store.classes import Classes
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import pmg_dask as pmg
-from pmg_dask.analysis.tables import rows_table
 from pmg_dask.diagnosis.estimates import estimate
+from pmg_dask.diagnosis.tables import rows_table
 from tests.diagnosis.helpers import classifier, recalls
 from tests.helpers import command, refused, study
 

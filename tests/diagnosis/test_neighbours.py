@@ -1,6 +1,5 @@
 """Neighbours are those of a float64 search, however the work is cut up."""
 
-import json
 from collections import Counter
 from unittest import mock
 
@@ -133,7 +132,7 @@ def test_tiles_give_the_purity_of_a_brute_force_search(xp, codes, tmp_path, clie
     near = labels[brute_force(x, 10)[0]]
     expected = [(near[labels == c] == c).mean() for c in range(6)]
     np.testing.assert_allclose(whole.purity.values.ravel(), expected)
-    rival, (share,) = next(iter(json.loads(whole.rivals.values.flat[0]).items()))
+    rival, share = pmg.table(whole, "rivals").loc[0, ["rival", "share"]]
     assert (rival, share) == ("1", pytest.approx((near[labels == 0] == 1).mean()))
 
     request.getfixturevalue("small_tiles")

@@ -173,7 +173,8 @@ def test_every_format_gives_the_same_dataset(write, folder, client, monkeypatch)
     expected = pmg.analyze(X, LABELS, LOGITS if with_logits else PREDICTIONS, model="m")
     if write in (npy_transposed, folder_of_classes):  # their accuracy is a table's
         expected["same_rows"] = ~expected["same_rows"]
-        expected["confusions"][:] = ""
+        assert pmg.table(found, "confusions").empty
+        del expected.attrs["table_confusions"]
     assert_same(found, expected)
     assert {path.name for path in folder.parent.iterdir()} == {"in", "s"}
 

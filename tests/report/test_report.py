@@ -94,7 +94,7 @@ def test_a_thousand_classes_ten_seeds_and_seven_models(tmp_path, page):
     text = xr.full_like(large.accuracy, "", object)
     pmg.write_report(
         large.assign(status=text + "done", reason=text)
-        .assign_attrs(small.attrs)
+        .assign_attrs({k: v for k, v in small.attrs.items() if not k.startswith("table")})
         .assign(n_measured=large.n_samples),
         tmp_path / "r.html",
     )

@@ -63,7 +63,12 @@ def test_a_mostly_empty_grid_gives_the_same_answers(tmp_path, client, monkeypatc
     assert [command(name, tmp_path / "lazy", *rest).out for name, *rest in commands] == expected
     pd.testing.assert_frame_equal(pmg.compare(lazy, "m0", "m1"), pmg.compare(full, "m0", "m1"))
     assert_same(lazy.compute(), full)
-    assert_same(*(xr.open_zarr(tmp_path / name, chunks=None) for name in ("lazy", "full")))
+    on_disk = xr.open_zarr(tmp_path / "lazy", chunks=None)
+    assert on_disk.sizes == {"cell": 48}
+    one = on_disk.isel(cell=17)
+    assert one.tle == full.tle.sel({axis: one[axis].item() for axis in full.dims})
+    with pytest.raises(pmg.InputError, match="open_results"):
+        pmg.correlate(on_disk)
 
 
 @pytest.mark.filterwarnings("error::pmg_dask.errors.DamageWarning")

@@ -31,7 +31,7 @@ def crashes(x):
     return len(x) if x[0, 0] != 666 else ctypes.string_at(0)
 
 def slow(x):
-    time.sleep(0 if x[0, 0] == 666 else 1.2)
+    time.sleep(2 if x[0, 0] == 666 else 0)
     return 1
 
 def fine(x):
@@ -59,20 +59,23 @@ def run_with(tmp_path, name, label, *options):
 
 @pytest.mark.parametrize(("name", "label", "workers"), [("hangs", 0, 1), ("spins", 3, 2)])
 def test_a_measure_that_hangs_on_one_class(tmp_path, name, label, workers):
-    errors = run_with(tmp_path, name, label, "--cluster", "local", "--workers", workers)
+    (tmp_path / "sweep.toml").write_text(f"measure_timeout = 3\nworkers = {workers}")
+    options = "--cluster", "local", "--config", tmp_path / "sweep.toml"
+    errors = run_with(tmp_path, name, label, *options)
     assert f"Waiting: {name} is still running on class '{label}' of" in errors
-    assert "far longer than any other class" in errors
+    assert "which is the measure_timeout" in errors
 
 
-def test_a_measure_that_is_quick_on_one_class_only_does_not_hang(tmp_path, monkeypatch):
-    monkeypatch.setattr("pmg_dask.runtime.patience._LEAST_SECONDS", 0.6)
-    monkeypatch.setattr("pmg_dask.runtime.patience._TIMES_SLOWER", 3)
+def test_a_measure_that_is_slow_on_one_class_is_waited_for(tmp_path, client):
     run = small_run()
-    run["embeddings"][run["labels"] == 0, 0] = 666
+    run["embeddings"][run["labels"] == 5, 0] = 666
     pmg.add_run(tmp_path / "s", **run)
     (tmp_path / "mine.py").write_text(MEASURES)
-    options = "--measures", f"{tmp_path}/mine.py:slow", "--cluster", "local", "--workers", 1
-    assert "6 done" in command("run", tmp_path / "s", "--out", tmp_path / "r", *options).err
+    options = "--measures", f"{tmp_path}/mine.py:slow", "--cluster", client.scheduler.address
+    errors = command("run", tmp_path / "s", "--out", tmp_path / "r", *options).err
+    assert "slow is still running on class" in errors
+    assert "measure_timeout would stop it" in errors
+    assert "6 done" in errors
 
 
 def test_a_measure_that_crashes_on_one_class(tmp_path):
@@ -127,3 +130,8 @@ def test_another_python_on_the_workers(store, tmp_path, client, monkeypatch):
     with pytest.raises(pmg.ClusterError, match=r"has Python 3\.99, and this is"):
         pmg.sweep(store, tmp_path / "r", client, measures=[len], progress=False)
     assert pmg.sweep(store, tmp_path / "r", client, measures="tle", progress=False).tle.all()
+
+
+def test_the_timeout_is_for_the_users_measures_alone(store, tmp_path, client):
+    options = {"measures": "tle,purity", "measure_timeout": 1e-9, "progress": False}
+    assert (pmg.sweep(store, tmp_path / "r", client, **options).status == "done").all()

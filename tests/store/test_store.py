@@ -184,3 +184,25 @@ def test_other_folders_and_later_formats_are_left_alone(store, tmp_path):
     root["attributes"]["pmg"]["format"] = 99
     (store / "zarr.json").write_text(json.dumps(root))
     assert "upgrade pmg-dask" in refused("run", store, "--out", tmp_path / "r")
+
+
+@pytest.mark.parametrize("names", [None, list("fedcba")])
+def test_a_run_is_read_back_in_its_files_order(tmp_path, monkeypatch, names):
+    monkeypatch.setattr("pmg_dask.pipeline.read_run.READ_VALUES", 1000)
+    run, ids = small_run(), np.array([f"{i}.png" for i in range(300)])
+    x, logits = run["embeddings"].astype("f2"), 3 * np.eye(6)[run["predictions"]] + np.arange(6) / 9
+    labels = np.where(np.arange(300) % 50 == 7, -100, run["labels"])
+    for split in "train", "test":
+        pmg.add_run(tmp_path, x, labels, logits, ids=ids, class_names=names, split=split)
+    read, classes = pmg.read_run(tmp_path, split="test"), np.array(names or range(6))
+    np.testing.assert_array_equal(read.rows, np.flatnonzero(labels >= 0))
+    assert read.embeddings.dtype == np.float16
+    np.testing.assert_array_equal(read.embeddings, x[read.rows])
+    assert read.labels.tolist() == classes[labels[read.rows]].tolist()
+    assert read.predictions.tolist() == classes[run["predictions"][read.rows]].tolist()
+    assert read.top_classes[:, 0].tolist() == read.predictions.tolist()
+    np.testing.assert_allclose(read.top_logits, -np.sort(-logits[read.rows]), rtol=1e-6)
+    assert read.ids.tolist() == ids[read.rows].tolist()
+    for axes, words in ({}, "name more"), ({"split": "val"}, "val"), ({"label": 1}, "axis"):
+        with pytest.raises(pmg.InputError, match=words):
+            pmg.read_run(tmp_path, **axes)

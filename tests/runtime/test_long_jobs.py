@@ -64,6 +64,17 @@ def test_a_lost_worker_is_replaced_but_not_for_ever(demand, tmp_path):
     assert (tmp_path / "always").read_text() == "..."
 
 
+def failing(device, report):
+    raise RuntimeError(os.getpid())
+
+
+def test_a_job_that_fails_on_a_gpu_leaves_the_next_a_new_process(demand):
+    with Client(n_workers=1, threads_per_worker=1, **LOCAL) as client:
+        first, second = outcomes(client, demand, [failing] * 2, gpus=1)
+    assert first.error.startswith("RuntimeError")
+    assert first.error != second.error
+
+
 def endless(device, report):
     try:
         for _ in range(3000):

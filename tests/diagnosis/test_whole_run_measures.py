@@ -1,7 +1,5 @@
 """The measures between classes, and the further ones within a class, against other code."""
 
-import json
-
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -27,7 +25,8 @@ def test_margin_loss_and_confusions(as_given):
         assert found.margin[c] == pytest.approx(margin, rel=1e-4)
         assert found.loss[c] == pytest.approx(loss, rel=1e-3, abs=1e-6)
         confused = {str(i): n for i, n in enumerate(counts[c]) if n and i != c}
-        assert json.loads(found.confusions[c].item()) == confused
+        own = pmg.table(found, "confusions").query("label == @c")
+        assert dict(zip(own.predicted, own["count"], strict=True)) == confused
 
 
 def test_without_logits_there_is_no_margin_unless_it_is_asked_for():
