@@ -19,7 +19,7 @@ spec:
       nodeSelector: {}
       containers:
       - name: driver
-        image: registry.example.com/pmg-dask:0.2.0
+        image: registry.example.com/pmg-dask:0.3.0
         command:
         - python
         args:
@@ -96,7 +96,7 @@ spec:
           nodeSelector: {}
           containers:
           - name: worker
-            image: registry.example.com/pmg-dask:0.2.0
+            image: registry.example.com/pmg-dask:0.3.0
             command:
             - python
             args:
@@ -176,7 +176,7 @@ spec:
           nodeSelector: {}
           containers:
           - name: scheduler
-            image: registry.example.com/pmg-dask:0.2.0
+            image: registry.example.com/pmg-dask:0.3.0
             command:
             - python
             args:
@@ -262,7 +262,7 @@ metadata:
   namespace: default
 data:
   sweep.json: '{"cluster": "tls://pmg-scheduler.default.svc:8786", "kubernetes": {"image":
-    "registry.example.com/pmg-dask:0.2.0", "cpu": {"count": 2, "cores": 16, "memory":
+    "registry.example.com/pmg-dask:0.3.0", "cpu": {"count": 2, "cores": 16, "memory":
     34359738368}, "gpu": {"count": 2, "gpus": 1}, "volumes": {"/data": "pmg-data"}},
     "k": 20, "curvature_k": 32, "sample_size": "equal", "select": {"model": null,
     "seed": null, "label": null}, "tls": {"ca": "/etc/pmg/keys/cert.pem", "cert":
@@ -291,7 +291,7 @@ spec:
       nodeSelector: {}
       containers:
       - name: worker
-        image: registry.example.com/pmg-dask:0.2.0
+        image: registry.example.com/pmg-dask:0.3.0
         command:
         - python
         args:

@@ -8,7 +8,7 @@ import sys
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # __init__.pyi lists the public names. Each loads on first use, so that a command pays only for the
 # libraries that it needs.

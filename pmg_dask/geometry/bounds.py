@@ -69,7 +69,7 @@ class Bounds:
         # The bounds are tightest near the origin, so that is moved among the queries.
         some = to_host(queries[:: max(1, len(queries) // 32)])
         some = (some.view(np.float16) if some.dtype == np.uint16 else some).astype(np.float64)
-        centre = np.median(some, axis=0)
+        centre = np.sort(some, axis=0)[len(some) // 2]  # the medians, sooner than np.median
         reach = float(np.median(np.abs(some - centre).max(axis=1))) or 1.0
         self._centre = self._xp.asarray(centre)
         self.scale = 2.0 ** -min(max(math.frexp(reach)[1], -100), 100)
