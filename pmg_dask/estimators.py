@@ -21,9 +21,9 @@ class _Dimension(BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Set ``dimension_``. If the rows have none, it is NaN, and a warning says why."""
         x = validate_data(self, X, dtype=["float64", "float32", "float16"])
-        found = measure(x, [self._measure], **self.get_params())
-        self.dimension_ = found[self._measure]
-        for reason in found.reasons.values():
+        measured = measure(x, [self._measure], **self.get_params())
+        self.dimension_ = measured[self._measure]
+        for reason in measured.reasons.values():
             warnings.warn(f"{type(self).__name__} is undefined: {reason}", stacklevel=2)
         return self
 

@@ -127,6 +127,6 @@ class _Cells(BackendArray):
     def _at_points(self, key: tuple[Any, ...]) -> np.ndarray:
         wanted = np.ravel_multi_index(key, self.shape, mode="wrap")
         own = pd.Index(np.ravel_multi_index(self._at, self.shape))
-        found = own.get_indexer(np.ravel(wanted))  # -1 where there is no cell
+        cells = own.get_indexer(np.ravel(wanted))  # -1 where there is no cell
         values = np.append(self._values, np.array([blank(self.dtype)], self.dtype))
-        return values[found].reshape(np.shape(wanted))
+        return values[cells].reshape(np.shape(wanted))

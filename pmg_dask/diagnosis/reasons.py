@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from pmg_dask._base.console import counted
+
 _FEW_ROWS = 10
 _OVERLAP = 0.05  # of a class's neighbours, from one rival
 _MIXED = 0.8  # purity
@@ -42,10 +44,10 @@ def _findings(
     n = row["n_samples"]
     if n <= _FEW_ROWS or 2 * n < usual["n_samples"]:
         median = f" (the median class has {usual['n_samples']:,.0f})"
-        yield f"has only {n:,} row{'s' * (n > 1)}{median * (n < usual['n_samples'])}"
+        yield f"has only {counted(n, 'row')}{median if n < usual['n_samples'] else ''}"
     if (wrong := len(row["seem_to_be"])) >= max(_WRONG_ROWS, _WRONG_SHARE * row["n_asked"]):
         ((label, count),) = Counter(row["seem_to_be"]).most_common(1)
-        mostly = f", most of them among {label!r}" * (2 * count > wrong)
+        mostly = f", most of them among {label!r}" if 2 * count > wrong else ""
         yield f"has labels that look wrong ({wrong:,} of {row['n_asked']:,.0f}{mostly})"
     if row["rival_share"] >= _OVERLAP:
         yield f"overlaps {str(row['rival'])!r} ({row['rival_share']:.0%} of its neighbours)"

@@ -76,9 +76,9 @@ def distance_bytes(n: int, p: int, k: int, keep_matrix: bool) -> int:
 
 def distances(stacked: Stack, k: int, keep_matrix: bool) -> Distances:
     """For a stack in float64."""
-    found = try_distances(stacked, k, keep_matrix)
-    assert found is not None
-    return found
+    between = try_distances(stacked, k, keep_matrix)
+    assert between is not None
+    return between
 
 
 def try_distances(stacked: Stack, k: int, keep_matrix: bool) -> Distances | None:

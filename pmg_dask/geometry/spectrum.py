@@ -30,7 +30,7 @@ def eigenvalues(x: np.ndarray) -> np.ndarray:
 def summaries(values: np.ndarray) -> dict[str, float]:
     """A power law is fitted only to three eigenvalues or more."""
     shares = values / values.sum()
-    found = {
+    summary = {
         "effective_rank": math.exp(-shares @ np.log(shares)),
         "pca_dimension": float(np.searchsorted(np.cumsum(shares), _EXPLAINED - 1e-12) + 1),
         "top_variance_share": float(shares[0]),
@@ -38,5 +38,5 @@ def summaries(values: np.ndarray) -> dict[str, float]:
     if len(values) >= 3:
         # The smallest eigenvalues of a sample are far too small, so the lower half is left out.
         head = np.log(values[: max(3, len(values) // 2)])
-        found["spectrum_decay"] = -float(np.polyfit(np.log(np.arange(len(head)) + 1), head, 1)[0])
-    return found
+        summary["spectrum_decay"] = -float(np.polyfit(np.log(np.arange(len(head)) + 1), head, 1)[0])
+    return summary

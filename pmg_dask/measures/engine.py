@@ -216,8 +216,8 @@ def at_points(
     steps: Sequence[AtEachPoint], stacked: Stack, between: Distances, settings: Settings
 ) -> list[dict[str, np.ndarray]]:
     """For each step, its values by name, of shape (clouds, n)."""
-    found = zip(steps, _rows(steps, stacked, between, settings), strict=True)
-    return [_named(step, rows, stacked, between, settings) for step, rows in found]
+    by_step = zip(steps, _rows(steps, stacked, between, settings), strict=True)
+    return [_named(step, rows, stacked, between, settings) for step, rows in by_step]
 
 
 def _rows(

@@ -30,6 +30,7 @@ class RunView:
     sizes: np.ndarray
     classes: Sequence[int]  # those that need an outcome
     odd: Mapping[str, np.ndarray]  # the rows that screening found, by kind
+    usable: np.ndarray  # whether each row is none of those
     given_rows: np.ndarray  # where each stood in the user's data
     predictions: np.ndarray | None  # positions in `names`
     extras: Callable[[], Mapping[str, np.ndarray]]  # reads any ids and logits, once
@@ -51,14 +52,6 @@ class RunView:
     @cached_property
     def labels(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
-
-    @cached_property
-    def usable(self) -> np.ndarray:
-        """Whether each row is neither a copy nor wild."""
-        usable = np.ones(len(self.labels), bool)
-        for rows in self.odd.values():
-            usable[rows] = False
-        return usable
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -68,16 +68,18 @@ class Demand:
             return cls(store)
         largest = max(works, key=peak_bytes)
         on_host = max(min(work.host_bytes, peak_bytes(work)) for work in works)
+        name, remedy = largest.name, "leave out the measures between classes with --measures"
+        if isinstance(largest, Work):
+            name += f", with {largest.cell.size:,} points,"
+            remedy = "take seeded subsamples with --sample-size"
         return cls(
             store,
             tasks=len(works),
             seconds=sum(work.cost.seconds for work in works),
             worker_bytes=int((WORKER_BYTES + peak_bytes(largest)) / _USABLE_SHARE),
             host_bytes=int((WORKER_BYTES + on_host) / _USABLE_SHARE),
-            largest=f"{largest.name}, with {largest.points:,} points,",
-            remedy="take seeded subsamples with --sample-size"
-            if isinstance(largest, Work)
-            else "leave out the measures between classes with --measures",
+            largest=name,
+            remedy=remedy,
             probe_file=f"{run_path(largest.axes)}/zarr.json",
         )
 

@@ -156,6 +156,7 @@ class TileWork(NamedTuple):
     tile: Tile
     cost: Cost
     has_siblings: bool  # other tiles, with which it may share its panel
+    input_bytes: int = 0  # it reads as it goes, which its cost covers
 
     @property
     def key(self) -> str:
@@ -174,16 +175,8 @@ class TileWork(NamedTuple):
         return self.search.subject.run.axes
 
     @property
-    def input_bytes(self) -> int:
-        return 0  # it reads as it goes, which its cost covers
-
-    @property
     def host_bytes(self) -> int:
         return self.cost.bytes
-
-    @property
-    def points(self) -> int:
-        return max(self.search.subject.run.sizes)
 
 
 def spans(run: Run, values: int, classes: Sequence[int]) -> list[range]:

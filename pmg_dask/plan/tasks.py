@@ -52,10 +52,6 @@ class Work(NamedTuple):
     def input_bytes(self) -> int:
         return 4 * self.cell.n_samples * self.run.width
 
-    @property
-    def points(self) -> int:
-        return self.cell.size
-
     def only(self, steps: Container[str]) -> Work:
         """The part of this that some of its steps make up."""
         kept = [i for i, name in enumerate(self.steps) if name in steps]

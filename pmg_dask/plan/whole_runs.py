@@ -65,6 +65,7 @@ class RunWork(NamedTuple):
 
     steps: tuple[RunStep, ...]
     cost: Cost
+    input_bytes: int = 0  # it reads as it goes, which its cost covers
 
     @classmethod
     def of(cls, steps: Sequence[RunStep], recipe: Recipe) -> RunWork:
@@ -88,16 +89,8 @@ class RunWork(NamedTuple):
         return self.steps[0].subject.run.axes
 
     @property
-    def input_bytes(self) -> int:
-        return 0  # it reads as it goes, which its cost covers
-
-    @property
     def host_bytes(self) -> int:
         return self.cost.bytes
-
-    @property
-    def points(self) -> int:
-        return max(self.steps[0].subject.run.sizes)
 
 
 def compute(
@@ -145,6 +138,7 @@ def _view(source: Source, screened: Screened, settings: Settings) -> RunView:
         sizes=np.array(run.sizes),
         classes=(),
         odd={kind: screened.odd_rows(kind) for kind in KINDS},
+        usable=screened.usable(),
         given_rows=given_rows,
         predictions=source.array(run, "predictions"),
         extras=extras,

@@ -73,8 +73,8 @@ def fetch(future: Future[Any]) -> Answer:
 
 def roll_call(client: Client) -> dict[str, Presence]:
     """By address."""
-    found = ask(client, lambda: client.run_on_scheduler(_roll_call))
-    return {address: Presence(*each) for address, each in found.items()}
+    answers = ask(client, lambda: client.run_on_scheduler(_roll_call))
+    return {address: Presence(*each) for address, each in answers.items()}
 
 
 def restart(client: Any, address: str) -> None:

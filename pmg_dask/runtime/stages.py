@@ -192,8 +192,8 @@ def _geometry(
         except RuntimeError as error:
             on_error(batch[0].name, error)
     interims = tasks.geometry(clouds, batch, recipe, gpu, on_error)
-    found = interims if goes_on else tasks.ripser(interims, recipe, _log)
-    return pickle.dumps((found, time.perf_counter() - start))
+    outputs = interims if goes_on else tasks.ripser(interims, recipe, _log)
+    return pickle.dumps((outputs, time.perf_counter() - start))
 
 
 def _ripser(recipe: Recipe, first_stage: bytes) -> bytes:

@@ -66,5 +66,7 @@ def _by_redzed(graph: Graph) -> list[np.ndarray]:
     matrix = np.full((graph.size, graph.size), 2 * longest + 1)
     matrix[graph.low, graph.high] = matrix[graph.high, graph.low] = weights
     np.fill_diagonal(matrix, 0)
-    found = [np.reshape(pairs, (-1, 2)) for pairs in rips(matrix, maxdim=2, threshold=longest)]
-    return [pairs[pairs[:, 1] > pairs[:, 0]] for pairs in found]
+    by_dimension = [
+        np.reshape(pairs, (-1, 2)) for pairs in rips(matrix, maxdim=2, threshold=longest)
+    ]
+    return [pairs[pairs[:, 1] > pairs[:, 0]] for pairs in by_dimension]
