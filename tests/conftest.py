@@ -28,6 +28,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--simulate-gpu"):
         simulator.install()
+    if config.getoption("numprocesses", None):  # for the processes of -n, which share the cores
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("MKL_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -197,6 +197,7 @@ def test_layers_of_unknown_order_have_no_last_until_import_is_told(tmp_path, cli
     assert "lacks the layer 'block'" in refused(*importing, "--layer-order", "stem,head")
 
 
+@pytest.mark.slow
 def test_the_cifar100_study_is_explained_by_the_baselines(data, tmp_path, client):
     out = tmp_path / "r"
     pmg.sweep(import_study(data, tmp_path / "s"), out, client, progress=False, null_cloud=True)
@@ -237,6 +238,7 @@ def study_with_no_relation(seed):
     return study(runs)
 
 
+@pytest.mark.slow
 def test_false_findings_stay_near_one_in_twenty():
     tables = [pmg.verdicts(study_with_no_relation(seed)) for seed in range(200)]
     false = [not set(table["verdict"]) <= {"not found", "not judged"} for table in tables]

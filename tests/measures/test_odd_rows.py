@@ -139,6 +139,7 @@ DAMAGES = {
 
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("source", ["made up", "real"])
+@pytest.mark.slow
 def test_damage_to_one_class_moves_no_r(request, source, normalize):
     if source == "real":
         run = real_run(request.getfixturevalue("data"))

@@ -53,6 +53,7 @@ def own_features(network, folder):
     return network.forward_head(maps, pre_logits=True), predicted, images
 
 
+@pytest.mark.slow
 def test_cifar_through_pretrained_resnet18_to_the_report(data, tmp_path, client):
     from benchmarks.cifar_images import cut
 

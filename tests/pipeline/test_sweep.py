@@ -52,6 +52,7 @@ def test_diagrams_are_stored(sweep, tmp_path):
     np.testing.assert_allclose(bars[["birth", "death"]], expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_batch_size_and_worker_count_change_nothing(sweep, store, tmp_path, monkeypatch):
     expected = sweep()
     for workers in 1, 3:
@@ -214,6 +215,7 @@ def test_options_override_the_file(sweep, tmp_path):
 
 
 @pytest.mark.parametrize("cluster", ["local", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_the_cifar100_study(request, data, tmp_path, cluster):
     if cluster == "cuda":
         request.getfixturevalue("dask_cuda")

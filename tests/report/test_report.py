@@ -33,6 +33,7 @@ def awkward(tmp_path_factory, client):
     return folder / "r"
 
 
+@pytest.mark.slow
 def test_the_cifar100_report(data, tmp_path, client, page):
     pmg.sweep(import_study(data, tmp_path / "s"), tmp_path / "r", client, progress=False)
     assert command("report", tmp_path / "r", "-o", tmp_path / "r.html").code == 0

@@ -72,6 +72,7 @@ def test_a_mostly_empty_grid_gives_the_same_answers(tmp_path, client, monkeypatc
 
 
 @pytest.mark.filterwarnings("error::pmg_dask.errors.DamageWarning")
+@pytest.mark.slow
 def test_memory_follows_the_cells(tmp_path, client):
     add_runs(store := tmp_path / "s", 80, 80)  # one variable's full grid would be 49 MB
     words = "run", store, "--out", tmp_path / "r", "--measures", "tle,purity"

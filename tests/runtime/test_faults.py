@@ -39,6 +39,7 @@ def assert_resumes(long_store, out, undisturbed, client, computed):
     return check
 
 
+@pytest.mark.slow
 def test_a_killed_worker(long_store, out, undisturbed):
     with driver(long_store, out, *LOCAL) as sweep:
         wait_for_results(out)
@@ -51,6 +52,7 @@ def test_a_killed_worker(long_store, out, undisturbed):
     assert_gone(family)
 
 
+@pytest.mark.slow
 def test_a_driver_killed_again_and_again(long_store, out, assert_resumes):
     family = []
     for packs in 0, 1, 3:
@@ -89,6 +91,7 @@ def test_a_driver_stopped_while_it_writes_the_dataset(store, out, client, comput
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process(long_store, out, assert_resumes, number):
     with driver(long_store, out, *LOCAL, start_new_session=True) as sweep:
         wait_for_results(out)
@@ -102,6 +105,7 @@ def test_ctrl_c_leaves_no_process(long_store, out, assert_resumes, number):
     assert 0 < assert_resumes() < 400
 
 
+@pytest.mark.slow
 def test_a_second_sweep_on_one_folder_is_turned_away(long_store, out, undisturbed):
     with driver(long_store, out, *LOCAL) as sweep:
         until((out / "pmg.json").exists)
@@ -136,6 +140,7 @@ def dask_setup(worker):
 """
 
 
+@pytest.mark.slow
 def test_a_cell_that_keeps_killing_its_worker_fails_alone(tmp_path, out):
     run = small_run()
     run["embeddings"][run["labels"] == 2, 0] = 666
@@ -171,6 +176,7 @@ def dask_setup(worker):
 @pytest.mark.usefixtures("hasty")
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize("function", ["read_panel", "search_tile"])
+@pytest.mark.slow
 def test_a_worker_that_is_lost_in_a_search_changes_nothing(
     tmp_path, out, monkeypatch, function, fault
 ):

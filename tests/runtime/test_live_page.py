@@ -50,6 +50,7 @@ def slow_sweep(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_page_stays_when_the_sweep_ends(slow_sweep, page):
     with slow_sweep() as sweep:
         page.goto(link_of(sweep))
@@ -74,6 +75,7 @@ def test_the_page_stays_when_the_sweep_ends(slow_sweep, page):
         (signal.SIGKILL, True, "lost its connection to the cluster"),
     ],
 )
+@pytest.mark.slow
 def test_the_page_says_why_it_has_no_more_news(
     slow_sweep, page, client, number, own_cluster, words
 ):

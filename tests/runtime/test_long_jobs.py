@@ -98,6 +98,7 @@ def freezing(log, device, report):
     return os.getpid()
 
 
+@pytest.mark.slow
 def test_a_frozen_workers_job_goes_to_an_idle_one(demand, tmp_path, hasty):
     with Client(n_workers=2, threads_per_worker=1, **LOCAL) as client:
         (ended,) = outcomes(client, demand, [partial(freezing, tmp_path / "pid")])

@@ -20,6 +20,7 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.mark.parametrize("kind", ["emulated", pytest.param("dask-cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_each_pool_gets_its_own_tasks(request, bare, long_store, undisturbed, tmp_path, kind):
     client, add_worker = bare
     if kind == "dask-cuda":

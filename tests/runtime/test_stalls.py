@@ -58,6 +58,7 @@ def run_with(tmp_path, name, label, *options):
 
 
 @pytest.mark.parametrize(("name", "label", "workers"), [("hangs", 0, 1), ("spins", 3, 2)])
+@pytest.mark.slow
 def test_a_measure_that_hangs_on_one_class(tmp_path, name, label, workers):
     (tmp_path / "sweep.toml").write_text(f"measure_timeout = 3\nworkers = {workers}")
     options = "--cluster", "local", "--config", tmp_path / "sweep.toml"
@@ -66,6 +67,7 @@ def test_a_measure_that_hangs_on_one_class(tmp_path, name, label, workers):
     assert "which is the measure_timeout" in errors
 
 
+@pytest.mark.slow
 def test_a_measure_that_is_slow_on_one_class_is_waited_for(tmp_path, client):
     run = small_run()
     run["embeddings"][run["labels"] == 5, 0] = 666
@@ -106,6 +108,7 @@ def test_a_worker_without_a_nanny_is_not_ended(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [2, 1])
+@pytest.mark.slow
 def test_a_frozen_worker(long_store, undisturbed, tmp_path, workers):
     """With another, its work is done there. Alone, it is restarted."""
     out, before = tmp_path / "r", set(psutil.Process().children(recursive=True))

@@ -197,6 +197,7 @@ def test_a_faulty_study_is_refused_before_it_starts(text, words, tmp_path, monke
     assert [path.name for path in tmp_path.iterdir()] == ["study.toml"]
 
 
+@pytest.mark.slow
 def test_the_small_study_learns_and_resumes_after_a_kill(tmp_path, client):
     small, store = STUDIES / "small.toml", tmp_path / "killed.zarr"
     arguments = "train", "--config", small, "--store", store, "--seeds", 0, "--workers", 1
