@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.containers import ALONE
-from pmg_dask.importing.faults import NoRowsError, naming, within
+from pmg_dask.importing.faults import NoRowsError, naming
 from pmg_dask.importing.ids_and_logits import as_ids
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
@@ -131,19 +131,15 @@ def _from_shards(run: RunFiles, beside: Sequence[Path], hints: Hints) -> list[Pa
                 for _, block in blocks(open_shard(file, stack)[number].arrays[role]):
                     yield as_array(block)
 
-    def outline(file: Path) -> list[Part]:
-        try:
-            with ExitStack() as stack:
-                parts = open_shard(file, stack)
-        except NoRowsError:  # Spark and Dask write a file for an empty partition too
-            return []
-        for part in parts:
+    shards: dict[Path, list[Part]] = {}
+    for file in run.files:
+        # Spark and Dask write a file for an empty partition too.
+        with naming(file.name), suppress(NoRowsError), ExitStack() as stack:
+            shards[file] = open_shard(file, stack)
+        for part in shards.get(file, ()):
             for role, array in part.arrays.items():
                 if role == "embeddings" or isinstance(array, Rows | Spool | Stream):
                     part.arrays[role] = Stream(tuple(array.shape), list)
-        return parts
-
-    shards = {file: parts for file in run.files if (parts := within(file, outline))}
     if not shards:
         raise NoRowsError
     _check_alike(shards)

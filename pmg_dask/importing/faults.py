@@ -6,14 +6,10 @@ import json
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TypeVar
 
 from pmg_dask.errors import InputError, OptionError, PmgError
-
-T = TypeVar("T")
 
 
 class NoRowsError(InputError):
@@ -58,9 +54,3 @@ def naming(name: str) -> Iterator[None]:
         raise OptionError(f"{name}: {error}") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
-
-
-def within(file: Path, read: Callable[[Path], T]) -> T:
-    """Read a file, and name it in any refusal."""
-    with naming(file.name):
-        return read(file)

@@ -20,7 +20,7 @@ from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing import containers
 from pmg_dask.importing.companions import ROLES, companions
 from pmg_dask.importing.containers import ALONE, Arrays
-from pmg_dask.importing.faults import within
+from pmg_dask.importing.faults import naming
 from pmg_dask.importing.folders import read_folder
 from pmg_dask.importing.joins import join
 from pmg_dask.importing.keys import read_keys
@@ -122,7 +122,7 @@ def _attach(
     axes: Mapping[str, str],
     stack: ExitStack,
 ) -> None:
-    def read(file: Path) -> None:
+    with naming(file.name):
         other = _read_role(file, column, role, hints, axes, part.rows, stack)
         rows, how = None, ""
         if role in ("labels", "predictions"):
@@ -137,8 +137,6 @@ def _attach(
             part.fill(each, _loaded(each, values), other.sources[each] + how, other.keys[each])
         if "class_names" in other.arrays and "class_names" not in part.arrays:
             part.fill("class_names", other.arrays["class_names"], other.sources["class_names"])
-
-    within(file, read)
 
 
 def _read_role(
@@ -180,7 +178,8 @@ def _read_role(
 
 def _read_member(file: Path, role: str, hints: Hints, stack: ExitStack) -> Any:
     """One file of a folder of arrays."""
-    return within(file, lambda file: _read_role(file, None, role, hints, {}, 0, stack).arrays[role])
+    with naming(file.name):
+        return _read_role(file, None, role, hints, {}, 0, stack).arrays[role]
 
 
 def _loaded(role: str, value: Any) -> Any:
