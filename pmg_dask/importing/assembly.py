@@ -56,8 +56,8 @@ def assemble(run: RunFiles, hints: Hints, stack: ExitStack) -> Iterator[tuple[Pa
     for part in wanted:
         part.axes = place(run.axes | part.axes | run.stated)
         own_hints = filled_in(hints, part.axes)
-        attach_named(part, own_hints, part.axes, stack)
-        attach_beside(part, beside, run.stem, True, own_hints, part.axes, stack)
+        attach_named(part, own_hints, stack)
+        attach_beside(part, beside, run.stem, True, own_hints, stack)
         if "labels" not in part.arrays:
             offered = f" among {listed(part.unused)}" if part.unused else ""
             raise OptionError(
@@ -121,8 +121,8 @@ def _from_shards(run: RunFiles, beside: Sequence[Path], hints: Hints) -> list[Pa
         own = filled_in(hints, fields)
         parts = open_parts(file, own, stack)
         for part in parts:
-            attach_named(part, filled_in(_only_files(hints, of_shards=True), fields), fields, stack)
-            attach_beside(part, beside, stem(file), False, own, run.axes, stack)
+            attach_named(part, filled_in(_only_files(hints, of_shards=True), fields), stack)
+            attach_beside(part, beside, stem(file), False, own, stack)
         return parts
 
     def read(number: int, role: str) -> Iterator[Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -30,9 +29,7 @@ from pmg_dask.importing.roles import (
 _NAME_COLUMN = re.compile(r"((class|label|category)_?)?names?")
 
 
-def read_list(
-    file: Path, column: str | None, role: str, hints: Hints, axes: Mapping[str, str], rows: int
-) -> Part:
+def read_list(file: Path, column: str | None, role: str, hints: Hints, rows: int) -> Part:
     """One role from a file with a value to a line, or from a table. The run has so many `rows`."""
     part = Part()
     is_text, names_classes = ending(file) in TEXT, role in ("class_names", "prediction_names")
@@ -45,7 +42,7 @@ def read_list(
         if table is None or (is_text and len(table.names) == 1):
             part.fill(role, _lines(file, role, hints, rows), file.name)
         elif role == "accuracy":
-            _read_accuracies(part, table, column, axes.get("model", ""), file)
+            _read_accuracies(part, table, column, hints.model, file)
         elif names_classes:
             part.fill(role, _names(table, column, file), file.name)
         else:

@@ -41,6 +41,7 @@ class Hints:
     encoding: str = "utf-8-sig"
     order_features: bool = True  # by their numbers, and not as the table has them
     scratch: str | None = None  # a folder with room for temporary files
+    model: str = ""  # the run's, since a table of accuracies may have a column for each
 
     def ignores(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.ignore)

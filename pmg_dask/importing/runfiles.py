@@ -81,10 +81,10 @@ def filled_in(hints: Hints, axes: Mapping[str, str]) -> Hints:
     texts: Any = {
         role: fill(text) for role in ("embeddings", *FILE_OPTIONS) if (text := getattr(hints, role))
     }
-    return replace(hints, **texts)
+    return replace(hints, model=axes["model"], **texts)
 
 
-def attach_named(part: Part, hints: Hints, axes: Mapping[str, str], stack: ExitStack) -> None:
+def attach_named(part: Part, hints: Hints, stack: ExitStack) -> None:
     """Add what the files that the options name hold."""
     for role in FILE_OPTIONS:
         asked = getattr(hints, role)
@@ -92,38 +92,26 @@ def attach_named(part: Part, hints: Hints, axes: Mapping[str, str], stack: ExitS
             continue  # it is a key or a column
         if not (named := named_file(asked)):
             raise OptionError(f"--{role.replace('_', '-')} {asked}: no such file, key or column")
-        _attach(part, role, *named, hints, axes, stack)
+        _attach(part, role, *named, hints, stack)
 
 
 def attach_beside(
-    part: Part,
-    files: Iterable[Path],
-    name: str,
-    bare: bool,
-    hints: Hints,
-    axes: Mapping[str, str],
-    stack: ExitStack,
+    part: Part, files: Iterable[Path], name: str, bare: bool, hints: Hints, stack: ExitStack
 ) -> None:
     """Add what the part lacks from those of these files that are named for it."""
     lacking = [role for role in ROLES if role not in part.arrays and not getattr(hints, role)]
     for role, file in companions(files, name, lacking, bare).items():
-        if role != "accuracy" or "predictions" not in part.arrays or "accuracy" in part.arrays:
-            _attach(part, role, file, None, hints, axes, stack)
+        if role != "accuracy" or "predictions" not in part.arrays:
+            _attach(part, role, file, None, hints, stack)
     if "predictions" in part.arrays and not hints.accuracy:
         part.drop("accuracy")
 
 
 def _attach(
-    part: Part,
-    role: str,
-    file: Path,
-    column: str | None,
-    hints: Hints,
-    axes: Mapping[str, str],
-    stack: ExitStack,
+    part: Part, role: str, file: Path, column: str | None, hints: Hints, stack: ExitStack
 ) -> None:
     with naming(file.name):
-        other = _read_role(file, column, role, hints, axes, part.rows, stack)
+        other = _read_role(file, column, role, hints, part.rows, stack)
         rows, how = None, ""
         if role in ("labels", "predictions"):
             if matched := join(part.ids, other.ids):
@@ -140,18 +128,12 @@ def _attach(
 
 
 def _read_role(
-    file: Path,
-    column: str | None,
-    role: str,
-    hints: Hints,
-    axes: Mapping[str, str],
-    rows: int,
-    stack: ExitStack,
+    file: Path, column: str | None, role: str, hints: Hints, rows: int, stack: ExitStack
 ) -> Part:
     if ending(file) in TABLES:
         from pmg_dask.importing.lists import read_list
 
-        return read_list(file, column, role, hints, axes, rows)
+        return read_list(file, column, role, hints, rows)
     part = Part()
     if ending(file) == ".json":
         content = json.loads(file.read_bytes())
@@ -179,7 +161,7 @@ def _read_role(
 def _read_member(file: Path, role: str, hints: Hints, stack: ExitStack) -> Any:
     """One file of a folder of arrays."""
     with naming(file.name):
-        return _read_role(file, None, role, hints, {}, 0, stack).arrays[role]
+        return _read_role(file, None, role, hints, 0, stack).arrays[role]
 
 
 def _loaded(role: str, value: Any) -> Any:
