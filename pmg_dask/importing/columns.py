@@ -58,9 +58,8 @@ class Columns:
             return (len(names),)
         return vectors_of(self.first_row[names[0]], names[0]).shape[1:]
 
-    def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+    def read(self, names: list[str]) -> dict[str, np.ndarray]:
         """Whole columns of single values."""
-        names = list(names)
         batches = list(self.batches([], names))
         if not sum(map(len, batches)):
             raise NoRowsError

@@ -148,9 +148,7 @@ def prepare(
         repeats = repeated_rows(embeddings, ids, keep)
         keep[repeats] = False
     classes = group_rows(n, **labelling, keep=keep)
-    if logits is None and len(getattr(labelling.get("predictions"), "shape", ())) == 2:
-        logits = labelling["predictions"]
-    extras = extras_of(n, classes, ids, logits)
+    extras = extras_of(n, classes, ids, labelling.get("predictions") if logits is None else logits)
     rows = _by_class(embeddings, classes, scratch)
     ends = np.cumsum([0, *classes.sizes]).tolist()
     run = Run.of(axes, (rows[start:stop] for start, stop in pairwise(ends)), classes)

@@ -43,16 +43,14 @@ def as_matrix(x: Any, hints: Hints) -> Any:
         )
         return block.mean(axis=tuple(axes), dtype=np.result_type(block.dtype, np.float32))
 
+    pooled_shape = shape[0], pooled(as_array(x[:1])).shape[1]
     if isinstance(x, Stream):
-        return Stream((shape[0], pooled(x[:1]).shape[1]), lambda: map(pooled, x.read()))
-
-    def take(rows: slice) -> np.ndarray:
-        return pooled(as_array(x[rows]))
+        return Stream(pooled_shape, lambda: map(pooled, x.read()))
 
     # Blocks are sized by the pooled width, so each is read in parts that are sized by the full one.
-    def take_in_parts(rows: slice) -> np.ndarray:
+    def take(rows: slice) -> np.ndarray:
         step = max(1, 2**22 // math.prod(shape[1:]))
-        starts = range(rows.start, rows.stop, step)
-        return np.concatenate([take(slice(i, min(i + step, rows.stop))) for i in starts])
+        parts = [slice(i, min(i + step, rows.stop)) for i in range(rows.start, rows.stop, step)]
+        return np.concatenate([pooled(as_array(x[part])) for part in parts])
 
-    return Rows((shape[0], take(slice(0, 1)).shape[1]), take_in_parts)
+    return Rows(pooled_shape, take)

@@ -181,11 +181,11 @@ def _read_in_one_pass(
 def _read_in_two_passes(
     table: Columns, small: list[str], matrices: dict[str, list[str]], hints: Hints
 ) -> tuple[dict[str, np.ndarray], dict[str, Stream]]:
-    def blocks(names: list[str], shape: tuple[int, ...] | None = None) -> Iterator[np.ndarray]:
+    def blocks(names: list[str], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
         done = 0
         for batch in filter(len, table.batches(names, [])):
             block = _matrix(batch, names, table, done)
-            _check_width(block, shape or block.shape, names)
+            _check_width(block, shape, names)
             done += len(block)
             yield block
 
