@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 from pmg_dask._base.console import counted
 from pmg_dask._base.files import Location
@@ -19,26 +19,6 @@ from pmg_dask.models.extraction import Extracted, extract
 from pmg_dask.models.invocation import device_named, lines_of, run_name, within_memory
 from pmg_dask.models.text_models import load_text_model
 from pmg_dask.store.classes import group_rows
-
-
-@dataclass(frozen=True)
-class _Batches:
-    """Some rows of a table, in order, as `extract` takes them."""
-
-    table: Texts
-    rows: np.ndarray
-    tokenize: Callable[[list[str]], Any]
-    size: int
-
-    def __len__(self) -> int:
-        return -(-len(self.rows) // self.size)
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        assert self.table.labels is not None
-        for start in range(0, len(self.rows), self.size):
-            rows = self.rows[start : start + self.size]
-            inputs = self.tokenize([self.table.texts[row] for row in rows])
-            yield dict(inputs) | {"labels": self.table.labels[rows]}
 
 
 def extract_texts(
@@ -68,22 +48,29 @@ def extract_texts(
     if split:
         splits = {split: splits.get(split, next(iter(splits.values())))}
     loaded = load_text_model(model, own_pooling=not options.get("pooling"))
-    network, tokenize = loaded.network, loaded.tokenize
     say(f"Weights: {loaded.weights}.\nPreprocessing: {loaded.preprocessing}.")
+
+    def loader(table: Texts, rows: Any) -> DataLoader[int]:
+        def batch(some_rows: list[int]) -> dict[str, Any]:
+            assert table.labels is not None
+            inputs = loaded.transform([table.texts[row] for row in some_rows])
+            return dict(inputs) | {"labels": table.labels[some_rows]}
+
+        return DataLoader(rows, batch_size, collate_fn=batch)
 
     probe = None
     if fit:
         other, parts = _labelled(str(fit), labels, encoding, unlabelled, say)
         trained = [rows for name, rows in parts.items() if is_training(name)]
-        probe = _Batches(other, np.concatenate(trained or [*parts.values()]), tokenize, batch_size)
+        probe = loader(other, np.concatenate(trained or [*parts.values()]))
     runs = []
     for split, rows in splits.items():
         of_split = f" of {split}" if split else ""
         say(f"Embedding {counted(len(rows), 'text')}{of_split} with {model}.")
         with within_memory(batch_size):
             runs += extract(
-                network.to(chosen),
-                _Batches(table, rows, tokenize, batch_size),
+                loaded.network.to(chosen),
+                loader(table, rows),
                 store,
                 fit=probe,
                 class_names=table.class_names,

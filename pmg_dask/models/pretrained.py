@@ -30,7 +30,7 @@ _CLASSIFIER = "ForImageClassification"
 @dataclass(frozen=True)
 class Pretrained:
     network: nn.Module
-    transform: Callable[[Image.Image], Any]
+    transform: Callable[[Any], Any]  # gives the network's input for an image, or for some texts
     head_classes: list[str] | None  # the names of its outputs, where known
     weights: str  # where they came from, in words
     preprocessing: str  # what `transform` does, in words

@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torch import nn
-
 from pmg_dask.errors import InputError
 from pmg_dask.models import hub
+from pmg_dask.models.pretrained import Pretrained
 
 _CLASSIFIER = "ForSequenceClassification"
 
 
-@dataclass(frozen=True)
-class TextModel:
-    network: nn.Module
-    tokenize: Callable[[list[str]], Any]
-    weights: str  # these two are in words
-    preprocessing: str
-
-
-def load_text_model(name: str, own_pooling: bool = True) -> TextModel:
+def load_text_model(name: str, own_pooling: bool = True) -> Pretrained:
     """Without `own_pooling`, a sentence-transformers model is only its transformer."""
     import transformers
 
@@ -35,7 +24,7 @@ def load_text_model(name: str, own_pooling: bool = True) -> TextModel:
         return _of_transformers(name, config)
 
 
-def _of_sentence_transformers(name: str) -> TextModel:
+def _of_sentence_transformers(name: str) -> Pretrained:
     try:
         from sentence_transformers import SentenceTransformer
     except ModuleNotFoundError as error:
@@ -46,16 +35,17 @@ def _of_sentence_transformers(name: str) -> TextModel:
     )
     prompt = network.prompts.get(network.default_prompt_name)
     steps = ", ".join(type(module).__name__ for module in network)
-    return TextModel(
+    return Pretrained(
         network.float().eval(),
         partial(network.preprocess, prompt=prompt),
+        None,
         f"{name}, with the modules {steps}",
         _in_words(network.tokenizer, network.max_seq_length)
         + (f", after the prompt {prompt!r}" if prompt else ""),
     )
 
 
-def _of_transformers(name: str, config: Any) -> TextModel:
+def _of_transformers(name: str, config: Any) -> Pretrained:
     import transformers
 
     text = config.get_text_config()
@@ -74,12 +64,8 @@ def _of_transformers(name: str, config: Any) -> TextModel:
     # A model that takes no mask, such as SigLIP, reads its padding, and was trained on full length.
     padding = "longest" if "attention_mask" in tokenizer.model_input_names else "max_length"
     options = {"padding": padding, "truncation": True, "max_length": longest}
-    return TextModel(
-        network.eval(),
-        partial(tokenizer, return_tensors="pt", **options),
-        name,
-        _in_words(tokenizer, longest),
-    )
+    tokenize = partial(tokenizer, return_tensors="pt", **options)
+    return Pretrained(network.eval(), tokenize, None, name, _in_words(tokenizer, longest))
 
 
 def _agree_on_padding(config: Any, tokenizer: Any) -> None:
