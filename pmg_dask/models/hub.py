@@ -45,7 +45,7 @@ def with_weights(name: str, config: Any, task: str) -> Any:
     """A transformers model in float32, with its head for the task or its projection, if any."""
     import transformers
 
-    kind = getattr(transformers, f"AutoModel{task * has_head(config, task)}")
+    kind = getattr(transformers, f"AutoModel{task}" if has_head(config, task) else "AutoModel")
     for saved in config.architectures or ():  # those that the Auto classes would cut short
         if saved.endswith(("WithProjection", "WithTeacher", "EncoderModel")):
             kind = getattr(transformers, saved, kind)

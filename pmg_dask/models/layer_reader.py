@@ -158,13 +158,12 @@ class LayerReader:
 
 def _traced(network: nn.Module, first: Inputs) -> tuple[Inputs, Trace]:
     """A few samples and their trace, or the whole batch if the network does not take a part."""
-    run = partial(libraries.run, network)
     with suppress(Exception):  # a fault of the network itself comes again with the whole batch
         sample = first.rows(0, _SAMPLES)
-        traced = trace(network, run, sample)
+        traced = trace(network, sample)
         if any(seen.shape[:1] == (sample.size,) for seen in traced.results[""].values()):
             return sample, traced
-    traced = trace(network, run, first)
+    traced = trace(network, first)
     if not traced.results[""]:
         raise InputError(f"{type(network).__name__} returns no tensor of real numbers")
     return first, traced

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from pmg_dask.models import libraries
 from pmg_dask.models.batches import Inputs, Key, is_flat, tensors_in
 from pmg_dask.models.sites import Operand, operands_of, operation_name
 
@@ -90,7 +90,7 @@ class Trace:
         return replace(site, later=self.calls[site.name, site.operation] - site.earlier - 1)
 
 
-def trace(network: nn.Module, run: Callable[[Inputs], Any], inputs: Inputs) -> Trace:
+def trace(network: nn.Module, inputs: Inputs) -> Trace:
     inputs = inputs.copy()
     tracer = _Tracer(network, inputs)
     with ExitStack() as stack:
@@ -100,7 +100,7 @@ def trace(network: nn.Module, run: Callable[[Inputs], Any], inputs: Inputs) -> T
                 stack.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(leave))
         with tracer:
-            returned = run(inputs)
+            returned = libraries.run(network, inputs)
     tracer.note("", returned)
     return tracer.trace
 

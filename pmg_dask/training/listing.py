@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-import torch
-
 from pmg_dask._base.files import Folder, Location
 from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
@@ -16,10 +14,6 @@ from pmg_dask.training.plan import Training
 from pmg_dask.training.settings import Study
 
 T = TypeVar("T")
-
-
-def count_gpus() -> int:
-    return int(torch.cuda.device_count())
 
 
 def list_trainings(
@@ -51,10 +45,8 @@ def list_trainings(
             say(f"Dataset {dataset} is not ready: {error}")
             fingerprint, images = "", 0
         else:
-            fingerprint, images = (
-                listing.fingerprint(),
-                sum(len(s.labels) for s in listing.splits.values()),
-            )
+            fingerprint = listing.fingerprint()
+            images = sum(len(split.labels) for split in listing.splits.values())
             for remark in listing.remarks:
                 say(remark)
         for name, model in chosen.items():

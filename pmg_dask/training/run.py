@@ -16,6 +16,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from pmg_dask._base.arrays import cpu_count
 from pmg_dask._base.axes import describe
 from pmg_dask._base.console import counted, messages
+from pmg_dask._base.extras import require_torch
 from pmg_dask._base.files import Folder, Location
 from pmg_dask._base.reference import described
 from pmg_dask.plan.cost import Demand
@@ -79,7 +80,6 @@ def train(
     >>> train(None, "store.zarr", dry_run=True, progress=False, **study)["status"].tolist()
     ['pending', 'pending']
     """
-    from pmg_dask._base.extras import require_torch
     from pmg_dask.training.plan import outstanding
 
     study = Study.load(config, settings)
@@ -103,10 +103,10 @@ def train(
 
 def _placement(study: Study, left: Sequence[Training]) -> tuple[Study, Demand, int]:
     """The cluster to ask for, what is asked of it, and the GPUs that its plain workers share."""
-    from pmg_dask.training.listing import count_gpus
+    import torch
 
     largest = max(left, key=lambda training: training.image_bytes)
-    gpus = count_gpus() if study.cluster is None and not study.needs_gpu else 0
+    gpus = torch.cuda.device_count() if study.cluster is None and not study.needs_gpu else 0
     if gpus:  # torch needs neither CuPy nor dask-cuda to use them
         study = study.model_copy(update={"cluster": "local", "workers": study.workers or gpus})
     elif study.cluster == "cuda":
@@ -162,8 +162,6 @@ def _run(
 
 def _train(training: Training, device: str, report: Callable[[float, str], None]) -> dict[str, Any]:
     """Runs on a worker, which may lack torch."""
-    from pmg_dask._base.extras import require_torch
-
     require_torch()
     from pmg_dask.training import trainer
 
