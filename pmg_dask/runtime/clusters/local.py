@@ -44,7 +44,11 @@ def check(settings: ClusterSettings) -> None:
 
 
 def describe(settings: ClusterSettings, demand: Demand) -> str:
-    return _in_words(*size(settings, demand))
+    gpus, cpus = size(settings, demand)
+    workers = counted(cpus, "CPU worker")
+    if gpus:
+        return f"this machine, with {counted(gpus, 'GPU')} (dask-cuda) and {workers}"
+    return f"this machine, with {workers} and no GPU"
 
 
 def count_gpus(settings: ClusterSettings) -> int:
@@ -79,15 +83,9 @@ def size(settings: ClusterSettings, demand: Demand) -> tuple[int, int]:
     return gpus, settings.workers or max(1, min(CPU_COUNT - 2 * gpus, useful, fitting))
 
 
-def _in_words(gpus: int, cpus: int) -> str:
-    workers = counted(cpus, "CPU worker")
-    if gpus:
-        return f"this machine, with {counted(gpus, 'GPU')} (dask-cuda) and {workers}"
-    return f"this machine, with {workers} and no GPU"
-
-
 @contextmanager
 def start(settings: ClusterSettings, demand: Demand, notices: Notices) -> Iterator[Cluster]:
+    description = describe(settings, demand)
     gpus, cpus = size(settings, demand)
     pools = [Pool(cores=cpus), *([GpuPool(gpus=gpus)] if gpus else [])]
     threads = 1 if gpus or settings.workers else max(1, CPU_COUNT // cpus)
@@ -118,9 +116,7 @@ def start(settings: ClusterSettings, demand: Demand, notices: Notices) -> Iterat
                 raise ClusterError(f"the workers on this machine stopped: {last}")
 
         link = dashboard_link(client, settings.dashboard)
-        yield Cluster(
-            client, _in_words(gpus, cpus), link, settings.wait, bool(gpus), keep_alive, notices
-        )
+        yield Cluster(client, description, link, settings.wait, bool(gpus), keep_alive, notices)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

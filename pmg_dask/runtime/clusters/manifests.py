@@ -27,10 +27,6 @@ def address(kube: Kubernetes) -> str:
     return f"tls://{kube.name}-scheduler.{kube.namespace}.svc:{SCHEDULER_PORT}"
 
 
-def scheduler_labels(kube: Kubernetes) -> dict[str, str]:
-    return {CLUSTER_LABEL: kube.name, COMPONENT_LABEL: "scheduler"}
-
-
 def secret(kube: Kubernetes, files: dict[str, str]) -> Manifest:
     return _object(kube, "v1", "Secret", "-keys", stringData=files)
 
@@ -101,7 +97,8 @@ def _scheduler(kube: Kubernetes) -> Manifest:
         {"name": "DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "value": "0"}
     )
     port = {"name": "tcp-comm", "port": SCHEDULER_PORT, "targetPort": "tcp-comm"}
-    service = {"type": "ClusterIP", "selector": scheduler_labels(kube), "ports": [port]}
+    labels = {CLUSTER_LABEL: kube.name, COMPONENT_LABEL: "scheduler"}
+    service = {"type": "ClusterIP", "selector": labels, "ports": [port]}
     return {"spec": pod, "service": service}
 
 

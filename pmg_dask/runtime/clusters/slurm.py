@@ -120,18 +120,18 @@ def _directory(slurm: Slurm) -> Path:
 
 def _hosts(slurm: Slurm) -> list[str]:
     """This machine's addresses, on the fastest network first."""
-    states, found = psutil.net_if_stats(), {}
+    states, ip_of = psutil.net_if_stats(), {}  # by the interface's name
     for name, addresses in psutil.net_if_addrs().items():
         if own := [each.address for each in addresses if each.family == socket.AF_INET]:
-            found[name] = own[0]
-    if slurm.interface in found:
-        return [found[slurm.interface]]
+            ip_of[name] = own[0]
+    if slurm.interface in ip_of:
+        return [ip_of[slurm.interface]]
     # A driver that was submitted runs on a compute node, whose networks may have other names.
     if slurm.interface and "SLURM_JOB_ID" not in os.environ:
-        raise ClusterError(f"slurm.interface: this machine has only {', '.join(found)}")
-    up = [name for name in found if name in states and states[name].isup]
+        raise ClusterError(f"slurm.interface: this machine has only {', '.join(ip_of)}")
+    up = [name for name in ip_of if name in states and states[name].isup]
     up.sort(key=lambda name: (not name.startswith("ib"), -states[name].speed))
-    hosts = dict.fromkeys(found[name] for name in up if not found[name].startswith("127."))
+    hosts = dict.fromkeys(ip_of[name] for name in up if not ip_of[name].startswith("127."))
     return list(hosts) or [LOOPBACK]
 
 

@@ -52,9 +52,8 @@ def _job(slurm: Slurm, name: str, pool: SlurmJob, /, **options: Any) -> Any:
 
     directives = list(pool.directives)
     if isinstance(pool, SlurmGpuJob):
-        directives.insert(
-            0, f"--gres=gpu:{f'{pool.gpu_type}:' if pool.gpu_type else ''}{pool.gpus}"
-        )
+        gpus = f"{pool.gpu_type}:{pool.gpus}" if pool.gpu_type else pool.gpus
+        directives.insert(0, f"--gres=gpu:{gpus}")
     own_request = any(word.startswith("--mem-per-") for line in directives for word in line.split())
     exports = [f"export {key}={value}" for key, value in WORKER_ENVIRONMENT.items()]
     return SLURMJob(
