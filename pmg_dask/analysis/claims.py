@@ -11,7 +11,7 @@ import xarray as xr
 
 from pmg_dask.analysis import formulas
 from pmg_dask.analysis.controls import BASELINES, Names, explained_variance, usable_controls
-from pmg_dask.analysis.correlation import Correlations
+from pmg_dask.analysis.correlation import Correlations, for_users
 from pmg_dask.analysis.final_runs import leads
 from pmg_dask.analysis.groups import with_selected_axes
 
@@ -65,11 +65,11 @@ def verdicts(dataset: xr.Dataset, *, controls: Names = None) -> pd.DataFrame:
     >>> pmg.verdicts(results)[["claim", "measure", "verdict"]].to_dict("records")
     [{'claim': 'dimension', 'measure': 'tle', 'verdict': 'holds'}]
     """
-    return judge(Correlations(with_selected_axes(dataset), controls=controls)).drop(columns="group")
+    return for_users(judge(Correlations(with_selected_axes(dataset), controls=controls)))
 
 
 def judge(correlations: Correlations) -> pd.DataFrame:
-    """`verdicts`, with each row's position among the groups as `group`."""
+    """`verdicts`, with each row's position among the groups as `number`."""
     judged = _judged_measures(correlations.measures)
     rows = []
     for i in (i for each in leads(correlations.groups) for i in each.groups):
@@ -83,7 +83,7 @@ def judge(correlations: Correlations) -> pd.DataFrame:
             row |= statistics[measure] | {"controls_r2": controls_r2, "added_r2": added_r2}
             if not group.no_accuracy and not group.covers(measure):
                 row["note"] = "most classes have no value, or too few rows to compare"
-            rows.append(row | {"group": i})
+            rows.append(row | {"number": i})
 
     # One study makes many statements, and the chance that any is false is held to the level.
     tested = [row for row in rows if not row["note"]]

@@ -26,7 +26,9 @@ _NO_STATISTICS: dict[str, Any] = {
     **dict.fromkeys(["n_classes", "n_left_out"], 0),
     **dict.fromkeys(["p_holm", "spearman_rho", "seed_r_low", "seed_r_high"], np.nan),
     **dict.fromkeys(["partial_r", "partial_ci_low", "partial_ci_high"], np.nan),
-    **dict.fromkeys(["accuracy_from", "note", "controls", "decided_by"], ""),
+    **dict.fromkeys(["accuracy_from", "note"], ""),
+    "controls": (),
+    "decided_by": "",
     **dict.fromkeys(["r_without", "null_r", "reliability"], np.nan),
 }
 
@@ -75,22 +77,20 @@ def correlate(
     6
     """
     correlations = Correlations(dataset, measures, controls, permutations, random_seed)
-    coords = {axis: dataset[axis].values for axis in group_axes(dataset)}
+    coords = {axis: dataset[axis].values for axis in correlations.axes}
     coords["measure"] = np.array(correlations.measures, object)
-    rows = [
-        group.axes | {"measure": measure} | row
-        for number, group in enumerate(correlations.groups)
-        for measure, row in correlations.of(number).items()
-    ]
-    index = {
-        axis: pd.Index(values).get_indexer([row[axis] for row in rows])
-        for axis, values in coords.items()
-    }
+    table = for_users(correlations.table())
+    index = {axis: pd.Index(values).get_indexer(table[axis]) for axis, values in coords.items()}
     columns = {
-        name: np.array([row[name] for row in rows], object if blank == "" else type(blank))
+        name: table[name].to_numpy(type(blank) if isinstance(blank, int | float) else object)
         for name, blank in _NO_STATISTICS.items()
     }
     return spread(coords, index, columns)
+
+
+def for_users(table: pd.DataFrame) -> pd.DataFrame:
+    """Statistics without their groups' numbers, and with the controls as text."""
+    return table.drop(columns="number").assign(controls=table["controls"].map(" ".join))
 
 
 class Correlations:
@@ -109,9 +109,19 @@ class Correlations:
         self.groups = groups(dataset, also=[*asked, *self.controls])
         sizes = [LOG_SIZE] if any(group.unequal for group in self.groups) else []
         self.measures = asked or measure_names(dataset) + sizes
-        self._labels = list(map(str, dataset["label"].values.ravel()))
+        self.axes = group_axes(dataset)
+        self.labels = list(map(str, dataset["label"].values.ravel()))
         self._shuffles = formulas.Shuffles(permutations, random_seed)
         self._known: dict[int, dict[str, dict[str, Any]]] = {}
+
+    def table(self) -> pd.DataFrame:
+        """A row per group and measure. `number` is the group's position."""
+        rows = [
+            group.axes | {"number": number, "measure": measure} | row
+            for number, group in enumerate(self.groups)
+            for measure, row in self.of(number).items()
+        ]
+        return pd.DataFrame(rows, columns=[*self.axes, "number", "measure", *_NO_STATISTICS])
 
     def of(self, number: int) -> dict[str, dict[str, Any]]:
         """One group's statistics, by measure."""
@@ -146,7 +156,7 @@ class Correlations:
         others = [name for name in controls if name != measure]
         partial = partial_correlation(group, measure, others)
         row["partial_r"], row["partial_ci_low"], row["partial_ci_high"] = partial
-        row["controls"] = " ".join(others)
+        row["controls"] = tuple(others)
         if usable_controls(group, [null := f"null_{measure}"]):
             row["null_r"] = group.pairs(null).pearson()
         return row | self._deciding_class(pairs, r)
@@ -158,7 +168,7 @@ class Correlations:
         most = int(changes.argmax())
         if changes[most] <= max(0.05, 5 / len(changes)) and not np.isnan(without[most]):
             return {}
-        return {"decided_by": self._labels[pairs.classes[most]], "r_without": without[most]}
+        return {"decided_by": self.labels[pairs.classes[most]], "r_without": without[most]}
 
     def _test(self, group: Group, rows: dict[str, dict[str, Any]]) -> None:
         """Fill in the p-values. Measures with the same accuracies share their shuffles."""

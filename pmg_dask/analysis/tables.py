@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import io
 import math
 import re
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -14,7 +12,7 @@ from pmg_dask._base.axes import ABOUT_CELLS, AXES
 from pmg_dask._base.grid import cell_table, is_mostly_empty, occupied
 from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
-from pmg_dask.analysis.correlation import PERMUTATIONS, correlate
+from pmg_dask.analysis.correlation import PERMUTATIONS, Correlations, for_users
 from pmg_dask.analysis.groups import groups, measure_names
 from pmg_dask.errors import InputError
 
@@ -39,16 +37,9 @@ def correlations_table(
     dataset: xr.Dataset, controls: Names = None, permutations: int = PERMUTATIONS
 ) -> pd.DataFrame:
     """One row per model and measure."""
-    frame = statistics_table(correlate(dataset, controls=controls, permutations=permutations))
+    frame = for_users(Correlations(dataset, controls=controls, permutations=permutations).table())
     first = ["model", "measure", "pearson_r", "ci_low", "ci_high", "p_value", "n_classes"]
     return _arrange(frame, first)
-
-
-def statistics_table(correlations: xr.Dataset) -> pd.DataFrame:
-    """What `correlate` gave, for the places that have any run."""
-    counted, left_out = (occupied(correlations[name]) for name in ("n_classes", "n_left_out"))
-    both = np.unique(np.hstack([list(counted.values()), list(left_out.values())]), axis=1)
-    return cell_table(correlations, index=dict(zip(counted, both, strict=True)))
 
 
 def bands_table(dataset: xr.Dataset) -> pd.DataFrame:
@@ -80,9 +71,7 @@ def to_csv(frame: pd.DataFrame) -> bytes:
 
 
 def to_parquet(frame: pd.DataFrame) -> bytes:
-    data = io.BytesIO()
-    frame.to_parquet(data, index=False)
-    return data.getvalue()
+    return frame.to_parquet(index=False)
 
 
 def to_latex(frame: pd.DataFrame) -> bytes:

@@ -37,10 +37,10 @@ def findings(view: ResultsView) -> list[str]:
     datasets = table["dataset"] if "dataset" in table else pd.Series("", table.index)
     paragraphs = []
     for dataset, rows in table.groupby(datasets, sort=False):
-        decided = rows[~rows["group"].isin(unordered)]
+        decided = rows[~rows["number"].isin(unordered)]
         own = _of_models(view, decided, name_them=len(decided) < len(rows)) if len(decided) else []
-        if len(others := rows[rows["group"].isin(unordered)]):
-            axes = dict.fromkeys(axis for i in others["group"] for axis in unordered[i])
+        if len(others := rows[rows["number"].isin(unordered)]):
+            axes = dict.fromkeys(axis for i in others["number"] for axis in unordered[i])
             own += _of_unordered(view, others, list(axes))
         paragraphs += [f"On {dataset}: {text}" if dataset else text for text in own]
     return paragraphs
@@ -61,12 +61,12 @@ def in_brief(view: ResultsView) -> list[str]:
             f"The paper's claim on {claim} ({name})" if claim else f"That more {name} is worse"
         )
         lines.append(f"{subject}: {_tally(rows['verdict'])}.")
-    return [*lines, *filter(None, [_of_same_rows(view.groups[i] for i in table["group"])])]
+    return [*lines, *filter(None, [_of_same_rows(view.groups[i] for i in table["number"])])]
 
 
 def _of_models(view: ResultsView, table: pd.DataFrame, name_them: bool) -> list[str]:
     """The findings of one dataset, from one group per model."""
-    numbers = list(dict.fromkeys(table["group"]))
+    numbers = list(dict.fromkeys(table["number"]))
     groups = [view.groups[i] for i in numbers]
     where = _where(groups)
     if name_them:  # the dataset has other models too
@@ -95,7 +95,7 @@ def _of_unordered(view: ResultsView, table: pd.DataFrame, axes: Sequence[str]) -
         f"so none is taken as the last.{remedy}"
     ]
     for _, rows in table.groupby(list(axes), sort=False):
-        groups = [view.groups[i] for i in dict.fromkeys(rows["group"])]
+        groups = [view.groups[i] for i in dict.fromkeys(rows["number"])]
         parts = [
             f"{each['claim'].iloc[0] or name} {_tally(each['verdict'])}"
             + (f" ({name}: r = {_span(each['pearson_r'])})" if (each["note"] == "").any() else "")
@@ -103,7 +103,7 @@ def _of_unordered(view: ResultsView, table: pd.DataFrame, axes: Sequence[str]) -
             if each["claim"].iloc[0] or not rows["claim"].any()
         ]
         paragraphs.append(f"At {_where(groups)}: {'; '.join(parts)}.")
-    return [*paragraphs, *filter(None, [_of_same_rows(view.groups[i] for i in table["group"])])]
+    return [*paragraphs, *filter(None, [_of_same_rows(view.groups[i] for i in table["number"])])]
 
 
 def _of_measure(rows: pd.DataFrame, where: str) -> str:
@@ -149,7 +149,7 @@ def _of_measure(rows: pd.DataFrame, where: str) -> str:
 
 def _of_controls(rows: pd.DataFrame) -> str:
     """What becomes of a relation that these models show."""
-    if not (names := _listed(name for each in rows["controls"] for name in each.split())):
+    if not (names := _listed(name for each in rows["controls"] for name in each)):
         return "" if rows["measure"].iloc[0] in BASELINES else "No simpler measure was held fixed."
     if (rows := rows[rows["partial_r"].notna()]).empty:
         return f"There are too few classes to hold {names} fixed."

@@ -122,7 +122,7 @@ def write_report(
         odd_rows=terminal.odd_cells(dataset, _ODD_CELLS),
         overviews=overviews,
         baselines=_baselines(leading),
-        controls=dict.fromkeys(" ".join(leading["controls"]).split()),
+        controls=dict.fromkeys(name for each in leading["controls"] for name in each),
         diagnosed=bool(report.diagnoses),
         has_store=bool(report.runs),
         has_samples=bool(images or texts),

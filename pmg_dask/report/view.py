@@ -50,9 +50,9 @@ class ResultsView:
         self._statistics = Correlations(dataset, controls=controls)
         self.groups, self.measures = self._statistics.groups, self._statistics.measures
         self.names = short_names([group.axes for group in self.groups])
-        self.axes = list(self.groups[0].axes)
+        self.axes, self.labels = self._statistics.axes, self._statistics.labels
         self.leads = leads(self.groups)
-        self.labels = list(map(str, dataset["label"].values.ravel()))
+        self.leading = [i for each in self.leads for i in each.groups]
         self._numbers = {tuple(group.axes.values()): i for i, group in enumerate(self.groups)}
 
     def meaning(self, measure: str) -> str:
@@ -72,14 +72,12 @@ class ResultsView:
         `lead` marks the groups that the findings rest on. `shown` marks the correlations that most
         classes enter, which are the only ones that findings and charts use.
         """
-        leading = {i for each in self.leads for i in each.groups}
-        return pd.DataFrame(
-            group.axes
-            | {"number": i, "group": self.names[i], "measure": measure, "lead": i in leading}
-            | {"shown": not row["note"] and group.covers(measure)}
-            | row
-            for i, group in enumerate(self.groups)
-            for measure, row in self._statistics.of(i).items()
+        table = self._statistics.table()
+        covered = [group.covers(measure) for group in self.groups for measure in self.measures]
+        return table.assign(
+            group=[self.names[i] for i in table["number"]],
+            lead=table["number"].isin(self.leading),
+            shown=(table["note"] == "") & np.array(covered),
         )
 
     @cached_property
@@ -89,7 +87,7 @@ class ResultsView:
     def bands(self, measures: list[str]) -> pd.DataFrame:
         """The leading groups by head, middle and tail: a row for each, with each measure's r."""
         rows: dict[tuple[int, str], dict[str, Any]] = {}
-        for i in (i for each in self.leads for i in each.groups):
+        for i in self.leading:
             for row in band_rows(
                 self.groups[i], [m for m in measures if m in self.groups[i].values]
             ):
