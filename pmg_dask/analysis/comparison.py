@@ -122,20 +122,19 @@ def comparisons(dataset: xr.Dataset, first: Side, second: Side) -> list[Comparis
             f"{describe(wanted[0])} and {describe(wanted[1])} have no dataset, model and split in "
             "common: name those too, as in model=vit,split=test"
         )
-    measures = measure_names(dataset) + ["risk"] * ("risk" in dataset)
+    measures = measure_names(dataset) + (["risk"] if "risk" in dataset else [])
     labels = dataset["label"].values.ravel()
-    found = []
+    compared = []
     for pairs in chosen.values():
         a, b = max(pairs, key=_preference)
         seeds = np.union1d(a.seeds, b.seeds)
-        found.append(Comparison(a.over(seeds), b.over(seeds), labels, measures))
-    return found
+        compared.append(Comparison(a.over(seeds), b.over(seeds), labels, measures))
+    return compared
 
 
 def _preference(pair: tuple[Group, Group]) -> tuple[bool, int]:
-    return not any(each.no_accuracy for each in pair), -TO_REPORT.index(
-        role_of(pair[0].axes.get("split", ""))
-    )
+    have_accuracy = not any(each.no_accuracy for each in pair)
+    return have_accuracy, -TO_REPORT.index(role_of(pair[0].axes.get("split", "")))
 
 
 def _parse(side: Side, everyone: Sequence[Group]) -> dict[str, str]:

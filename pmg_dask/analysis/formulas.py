@@ -31,6 +31,13 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float:
     return max(-1.0, min(1.0, float(_unit(x) @ _unit(y))))
 
 
+def pearson_where_known(x: np.ndarray, y: np.ndarray) -> float:
+    """Of the points at which both are finite, or NaN if those give none."""
+    known = np.isfinite(x + y)
+    x, y = x[known], y[known]
+    return math.nan if len(x) < LEAST or is_constant(x) or is_constant(y) else pearson(x, y)
+
+
 def ranks(values: np.ndarray) -> np.ndarray:
     """From ½ up, with ties sharing their mean."""
     # Averages over seeds that are equal in theory may differ in their last bits.

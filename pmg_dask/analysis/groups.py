@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,11 +32,11 @@ class Pairs(NamedTuple):
     values: np.ndarray
     accuracies: np.ndarray
 
-    def obstacle(self) -> str:
+    def obstacle(self, subject: str = "the measure") -> str:
         """Why there is no correlation, or nothing if there is one."""
         if len(self.classes) < formulas.LEAST:
             return f"fewer than {formulas.LEAST} classes have a value and enough rows to compare"
-        for what, x in ("the measure", self.values), ("accuracy", self.accuracies):
+        for what, x in (subject, self.values), ("accuracy", self.accuracies):
             if formulas.is_constant(x):
                 return f"{what} is the same for every class"
         return ""
@@ -54,11 +53,14 @@ class Pairs(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """One model, at one place on each of the other axes. Arrays have shape (seeds, labels)."""
+    """One model, at one place on each of the other axes. Cells have shape (seeds, labels)."""
 
     axes: dict[str, Any]
     seeds: np.ndarray  # the positions on the seed axis that the arrays cover
     sizes: np.ndarray  # usable rows, and 0 where a run lacks the class
+    classes: np.ndarray  # the positions on the label axis of those that any seed has
+    class_sizes: np.ndarray  # the usable rows of each of them, averaged over the seeds that have it
+    unequal: bool  # whether those differ, in more than a few classes
     comparable: np.ndarray
     accuracy: np.ndarray  # held out, and NaN where there is none
     accuracy_from: str  # the split that lent it, if this one has none
@@ -69,21 +71,6 @@ class Group:
     errors: dict[str, np.ndarray]  # the standard errors of those values that have them
     any_size: frozenset[str]  # the measures that take classes without the common size too
     _pairs: dict[str, Pairs] = field(default_factory=dict)
-
-    @cached_property
-    def classes(self) -> np.ndarray:
-        """The positions on the label axis of those that any seed has."""
-        return np.flatnonzero((self.sizes > 0).any(axis=0))
-
-    @cached_property
-    def class_sizes(self) -> np.ndarray:
-        """The usable rows of each of `classes`, averaged over the seeds that have it."""
-        return _mean_sizes(self.sizes)
-
-    @cached_property
-    def unequal(self) -> bool:
-        """Whether the sizes differ, in more than a few classes."""
-        return _are_unequal(self.class_sizes)
 
     def over(self, seeds: np.ndarray) -> Group:
         """The same group, with a row for each of these seeds, which include its own."""
@@ -211,7 +198,7 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
     any_size = frozenset([*dataset.attrs.get("any_size", "").split(), LOG_SIZE])
 
     # A model's splits cover the same seeds, so that one can lend its accuracy to another.
-    found = {}
+    by_position = {}
     for family in _alike(np.arange(count), [index[axis] for axis in axes if axis != "split"]):
         seeds, splits = np.unique(seed_of[family]), {}
         for cells in _alike(family, [index["split"]] if "split" in axes else []):
@@ -227,8 +214,8 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
         }
         for at, arrays in splits.items():
             if (arrays.get("n_usable", arrays["n_samples"]) > 0).any():
-                found[at] = _group(places[at], seeds, arrays, held_out, names, any_size)
-    return [found[at] for at in sorted(found)]
+                by_position[at] = _group(places[at], seeds, arrays, held_out, names, any_size)
+    return [by_position[at] for at in sorted(by_position)]
 
 
 def _alike(cells: np.ndarray, positions: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -251,9 +238,11 @@ def _group(
     """`held_out` has the same models' accuracy on each split, where they were not trained on it."""
     sizes = np.nan_to_num(arrays.get("n_usable", arrays["n_samples"])).astype(int)
     accuracy, lender, why = held_out[place.get("split", "")], "", ""
-    if np.isnan(accuracy).all():
-        lender, accuracy = _borrow(held_out) or (lender, accuracy)
-    if np.isnan(accuracy).all():
+    lenders = [split for split, each in held_out.items() if np.isfinite(each).any()]
+    if lenders and np.isnan(accuracy).all():  # it borrows, from the test split first
+        lender = min(lenders, key=lambda split: TO_REPORT.index(role_of(split)))
+        accuracy = held_out[lender]
+    if not lenders:
         why = "the runs have no predictions"
         if np.isfinite(arrays["accuracy"]).any():
             why = "training accuracy is not used, and no held-out split has predictions"
@@ -261,12 +250,19 @@ def _group(
     if "same_rows" in arrays:
         same_rows = same_rows and bool((arrays["same_rows"] == 1).any())
     values = {name: arrays[name] for name in names}
-    if _are_unequal(_mean_sizes(sizes)):
+    classes = np.flatnonzero(sizes.any(axis=0))
+    class_sizes = sizes[:, classes].sum(axis=0) / np.count_nonzero(sizes[:, classes], axis=0)
+    ordered, few = np.sort(class_sizes), len(classes) // 10
+    unequal = bool(ordered[-1 - few] >= _UNEQUAL * ordered[few])
+    if unequal:
         values[LOG_SIZE] = np.log(np.where(sizes > 0, sizes, np.nan))
     return Group(
         axes=place,
         seeds=seeds,
         sizes=sizes,
+        classes=classes,
+        class_sizes=class_sizes,
+        unequal=unequal,
         comparable=arrays["comparable"] == 1,
         accuracy=accuracy,
         accuracy_from=lender,
@@ -277,22 +273,3 @@ def _group(
         errors={name: arrays[f"{name}_se"] for name in names if f"{name}_se" in arrays},
         any_size=any_size,
     )
-
-
-def _mean_sizes(sizes: np.ndarray) -> np.ndarray:
-    seeds = (sizes > 0).sum(axis=0)
-    return sizes.sum(axis=0)[seeds > 0] / seeds[seeds > 0]
-
-
-def _are_unequal(sizes: np.ndarray) -> bool:
-    ordered, few = np.sort(sizes), len(sizes) // 10
-    return bool(ordered[-1 - few] >= _UNEQUAL * ordered[few])
-
-
-def _borrow(held_out: Mapping[str, np.ndarray]) -> tuple[str, np.ndarray] | None:
-    """A split that has accuracies to lend, the test split first."""
-    lenders = [split for split, accuracy in held_out.items() if np.isfinite(accuracy).any()]
-    if not lenders:
-        return None
-    split = min(lenders, key=lambda name: TO_REPORT.index(role_of(name)))
-    return split, held_out[split]

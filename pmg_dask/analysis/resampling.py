@@ -84,25 +84,20 @@ def _means(tables: Tables, without_seed: int | None = None) -> Tables:
     return mean_over_seeds(tables[0], cells), mean_over_seeds(tables[1], cells)
 
 
-def _r(x: np.ndarray, y: np.ndarray) -> float:
-    x, y = x[known := np.isfinite(x + y)], y[known]
-    undefined = len(x) < formulas.LEAST or formulas.is_constant(x) or formulas.is_constant(y)
-    return math.nan if undefined else formulas.pearson(x, y)
-
-
 def difference_of_correlations(
     first: Tables, second: Tables, same_seeds: bool
 ) -> tuple[float, float, Interval]:
     """Each side's r, and the second's less the first's, by leaving out each class and seed."""
     a, b = _means(first), _means(second)
-    r_a, r_b = _r(*a), _r(*b)
+    r_a, r_b = formulas.pearson_where_known(*a), formulas.pearson_where_known(*b)
     if math.isnan(r_b - r_a):
         return r_a, r_b, _interval(math.nan, [])
     parts = [_jackknife(formulas.without_each(*b) - formulas.without_each(*a))]
     by_seed = []
     for tables in first, second:
         seeds = np.flatnonzero(np.isfinite(tables[0] + tables[1]).any(axis=1)).tolist()
-        by_seed.append(np.array([_r(*_means(tables, seed)) for seed in seeds if len(seeds) > 1]))
+        means = [_means(tables, seed) for seed in seeds if len(seeds) > 1]
+        by_seed.append(np.array([formulas.pearson_where_known(*each) for each in means]))
     if same_seeds and len(by_seed[0]) == len(by_seed[1]):
         by_seed = [by_seed[1] - by_seed[0]]
     # As with a mean, leaving out classes already shows the noise of single cells. So the seeds

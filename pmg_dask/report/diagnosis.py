@@ -83,8 +83,8 @@ def _record(diagnosis: Diagnosis) -> list[str]:
     pairs = diagnosis.forecast
     if not len(pairs.classes):
         return ["With no held-out labels, there is a ranking and no accuracy."]
-    if obstacle := pairs.obstacle():
-        return [f"The forecast cannot be judged: {obstacle.replace('the measure', 'the risk')}."]
+    if obstacle := pairs.obstacle("the risk"):
+        return [f"The forecast cannot be judged: {obstacle}."]
     r = pairs.pearson()
     low, high = formulas.interval(r, len(pairs.classes))
     order, tenth = np.argsort(-pairs.values), max(1, len(pairs.classes) // 10)

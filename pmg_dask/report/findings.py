@@ -233,15 +233,12 @@ def _of_same_rows(groups: Iterable[Group]) -> str:
 
 def _of_likeness(groups: Sequence[Group]) -> str:
     accuracies = [mean_over_seeds(each.accuracy, np.isfinite(each.accuracy)) for each in groups]
-    correlations = []
-    for a, b in itertools.combinations(accuracies, 2):
-        a, b = a[both := np.isfinite(a + b)], b[both]
-        if len(a) >= formulas.LEAST and not formulas.is_constant(a) and not formulas.is_constant(b):
-            correlations.append(formulas.pearson(a, b))
-    if not correlations or max(correlations) < _ALIKE:
+    pairs = itertools.combinations(accuracies, 2)
+    correlations = pd.Series([formulas.pearson_where_known(a, b) for a, b in pairs], dtype=float)
+    if not (correlations >= _ALIKE).any():
         return ""
     return (
-        f"The models' class accuracies correlate at {_span(pd.Series(correlations), '{:.2f}')}: "
+        f"The models' class accuracies correlate at {_span(correlations, '{:.2f}')}: "
         "they find the same classes hard, so they are not independent replications."
     )
 
