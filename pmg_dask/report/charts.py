@@ -93,9 +93,8 @@ def bars(view: ResultsView, controlled: bool = False) -> Spec | None:
     unordered = {axis for each in view.leads for axis in each.unordered}
     places = table[[a for a in view.axes if a == "model" or a in unordered]].to_dict("records")
     table = table.assign(bar=short_names(places), dataset=table.get("dataset", ""))
-    order = [
-        name for name in dict.fromkeys([*HEADLINES, *view.measures]) if name in {*table["measure"]}
-    ]
+    shown = set(table["measure"])
+    order = [name for name in dict.fromkeys([*HEADLINES, *view.measures]) if name in shown]
     title = "Partial r with accuracy" if controlled else "Pearson r with accuracy"
     where = {
         "x": field("measure", "nominal", title=None, sort=order, axis={"labelAngle": -30}),
@@ -182,39 +181,19 @@ def diagram() -> Spec:
     }
 
 
-def small_diagram() -> Spec:
-    """The same for a panel, whose data give its extent."""
-    at = {
-        name: field(each, scale={"zero": False}, axis={"tickCount": 4})
-        for name, each in (("x", "birth"), ("y", "death"))
-    }
-    diagonal = {
-        "transform": [{"fold": ["birth", "death"]}, {"calculate": "datum.value", "as": "birth"}],
-        "mark": {"type": "line", "color": "#999", "strokeWidth": 1, "aria": False},
-        "encoding": at | {"y": at["y"] | {"field": "birth", "title": "death"}},
-    }
-    points = {
-        "mark": {"type": "circle", "size": 18},
-        "encoding": at | {"color": field("seed", "nominal")},
-    }
-    return {"width": 180, "height": 180, "layer": [diagonal, points]}
-
-
 def _lines(table: pd.DataFrame, x: Spec, line: str, y: Spec, band_of: str) -> Spec:
     """The band runs from the column `band_of`_low to `band_of`_high."""
     colour = _colour(line, table[line])
     hover = tips([line, "measure", x["field"]], [y["field"]])
     encoding = {"x": x, "y": y, "color": colour}
-    if "step" in table:
-        encoding |= {"detail": {"field": "stretch", "type": "nominal"}}
-    layers: list[Spec] = [
-        {"mark": {"type": "line", "point": True}, "encoding": encoding | {"tooltip": hover}}
-    ]
+    along: Spec = {"tooltip": hover}
     if "step" in table:  # each model has its own order of layers, and the axis has only one
-        layers[0]["encoding"] |= {"order": field("step")}
+        encoding["detail"] = {"field": "stretch", "type": "nominal"}
+        along["order"] = field("step")
+    curve = {"mark": {"type": "line", "point": True}, "encoding": encoding | along}
     band = encoding | {"y": y | {"field": f"{band_of}_low"}, "y2": {"field": f"{band_of}_high"}}
     zero = [_ZERO] if band_of == "ci" else []
-    layers = [{"mark": {"type": "area", "opacity": 0.14}, "encoding": band}, *zero, *layers]
+    layers = [{"mark": {"type": "area", "opacity": 0.14}, "encoding": band}, *zero, curve]
     return {"width": 190, "height": 150, "layer": layers}
 
 

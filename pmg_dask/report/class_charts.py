@@ -1,32 +1,53 @@
-"""The figures of a diagnosis, as Vega-Lite specifications without their data."""
+"""The figures of a diagnosis: one panel for the page to fill, or one for each model with data."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
 from pmg_dask.diagnosis.classes import Diagnosis
-from pmg_dask.report.charts import BLUE, ORANGE, Spec, chosen_class, field, tips
-from pmg_dask.report.pictures import Picture
+from pmg_dask.report.charts import (
+    BLUE,
+    NO_CLASS_CHOSEN,
+    ORANGE,
+    Spec,
+    chosen_class,
+    field,
+    panels,
+    tips,
+)
+from pmg_dask.report.report_data import ReportData
 
-_MAPPED = 24
+_RANKED, _DRAWN, _MAPPED = 15, 4, 24  # classes
+_BARS = 300  # of each seed, the longest
+_APART = {"scale": dict.fromkeys(["x", "y", "color", "shape"], "independent")}
 
 
-def weakest() -> Spec:
-    """The risk of each `class`, in the data's order."""
-    y = field("class", "nominal", title=None, axis={"labelLimit": 200})
-    return {
-        "width": 200,
-        "height": {"step": 18},
-        "mark": {"type": "bar", "color": BLUE},
-        "encoding": {
-            "x": field("risk", axis={"tickCount": 4}),
-            "y": y,
-            "tooltip": tips(["class", "rival"], ["risk"]),
-        },
+def _panels(frames: list[pd.DataFrame], columns: int, panel: Spec, resolve: Spec) -> Spec | None:
+    frames = [frame for frame in frames if len(frame)]
+    if not frames:
+        return None
+    return panels(pd.concat(frames), "panel", columns, panel, resolve=resolve)
+
+
+def weakest(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    frames = []
+    for name, each in report.view.diagnoses.items():
+        table = each.table.assign(panel=name, **{"class": each.table["label"].astype(str)})
+        table = table[table["class"].isin(classes)] if classes else table[:_RANKED]
+        frames.append(table[["panel", "class", "rival", "risk"]])
+    encoding = {
+        "x": field("risk", axis={"tickCount": 4}),
+        "y": field("class", "nominal", title=None, axis={"labelLimit": 200}),
+        "tooltip": tips(["class", "rival"], ["risk"]),
     }
+    mark = {"type": "bar", "color": BLUE}
+    panel = {"width": 200, "height": {"step": 18}, "mark": mark, "encoding": encoding}
+    return _panels(frames, 3, panel, _APART)
 
 
-def overlaps(diagnosis: Diagnosis) -> pd.DataFrame:
+def overlap_shares(diagnosis: Diagnosis) -> pd.DataFrame:
     """The shares among the classes that overlap most, ordered so that rivals stand together."""
     labels = list(map(str, diagnosis.dataset["label"].values.ravel()))
     rows = [(labels[c], *each) for c in diagnosis.table.index for each in diagnosis.rivals[c]]
@@ -65,6 +86,11 @@ def overlap_map() -> Spec:
     }
 
 
+def overlaps(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    frames = [overlap_shares(x).assign(panel=name) for name, x in report.view.diagnoses.items()]
+    return _panels(frames, 2, overlap_map(), _APART)
+
+
 def picture() -> Spec:
     """Points at `x` and `y`, each of the class or of its rival."""
     scale = {"domain": [0, 255], "nice": False}
@@ -83,9 +109,23 @@ def picture() -> Spec:
     }
 
 
-def picture_points(each: Picture, own: str, rival: str) -> pd.DataFrame:
-    names = [own] * each.own + [rival] * (len(each.points) - each.own)
-    return pd.DataFrame(each.points, columns=["x", "y"]).assign(of=names)
+def pictures(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    frames, columns = [], _DRAWN
+    for name, diagnosis in report.view.diagnoses.items():
+        labels = classes or diagnosis.table["label"].astype(str).tolist()[:_DRAWN]
+        by_layer = report.pictures(diagnosis, labels)
+        columns = len(by_layer) if len(by_layer) > 1 else columns
+        for label in labels:
+            for layer, by_class in by_layer.items():
+                if label in by_class:
+                    points, own = by_class[label]
+                    rival = diagnosis.rivals[report.view.labels.index(label)][0][0]
+                    of = [label] * own + [rival] * (len(points) - own)
+                    title = ", ".join(filter(None, [name, layer, label]))
+                    frames.append(
+                        pd.DataFrame(points, columns=["x", "y"]).assign(of=of, panel=title)
+                    )
+    return _panels(frames, columns, picture(), _APART)
 
 
 def balance_curve() -> Spec:
@@ -132,20 +172,74 @@ def balance_curve() -> Spec:
     }
 
 
-def side_by_side(first: str = "a", second: str = "b") -> Spec:
+def balance(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    balances = {name: report.balance(each) for name, each in report.view.diagnoses.items()}
+    frames = [x.curve.assign(panel=name) for name, x in balances.items() if not isinstance(x, str)]
+    return _panels(frames, 3, balance_curve(), _APART)
+
+
+def diagrams(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    """Of each model's riskiest classes, or else of its least accurate."""
+    if (bars := report.bars(_BARS)).empty:
+        return None
+    view, frames = report.view, []
+    for number in view.leading:
+        table = view.classes(number)
+        order = ("risk", False) if "risk" in table else ("accuracy", True)
+        ranked = table.sort_values(order[0], ascending=order[1], kind="stable")["class"][:_DRAWN]
+        own = bars
+        for axis, value in view.groups[number].axes.items():
+            own = own[own[axis] == value]
+        for label in classes or ranked:
+            points = own.loc[own["label"].astype(str) == label, ["seed", "birth", "death"]]
+            frames.append(points.assign(panel=f"{view.names[number]}, {label}"))
+    at = {
+        "x": field("birth", scale={"zero": False}, axis={"tickCount": 4}),
+        "y": field("death", title="death", scale={"zero": False}, axis={"tickCount": 4}),
+    }
+    dots = {"mark": {"type": "circle", "size": 18}, "encoding": {"color": field("seed", "nominal")}}
+    panel = {"width": 180, "height": 180, "encoding": at, "layer": [_diagonal(at), dots]}
+    return _panels(frames, _DRAWN, panel, {"scale": {"x": "independent", "y": "independent"}})
+
+
+def _diagonal(at: Spec) -> Spec:
+    """A layer with the line where the encodings `x` and `y` are equal, as far as the data reach."""
+    x, y = at["x"]["field"], at["y"]["field"]
+    return {
+        "transform": [{"fold": [x, y]}, {"calculate": "datum.value", "as": x}],
+        "mark": {"type": "line", "color": "#999", "strokeWidth": 1, "aria": False},
+        "encoding": {"y": at["y"] | {"field": x}},
+    }
+
+
+def one_against_another(first: str = "a", second: str = "b") -> Spec:
     """Each class's value `a` in one model against `b` in another, with the line where they tie."""
     at = {
         "x": field("a", title=first, scale={"zero": False}, axis={"tickCount": 5}),
         "y": field("b", title=second, scale={"zero": False}, axis={"tickCount": 5}),
     }
-    diagonal = {
-        "transform": [{"fold": ["a", "b"]}, {"calculate": "datum.value", "as": "a"}],
-        "mark": {"type": "line", "color": "#999", "strokeWidth": 1, "aria": False},
-        "encoding": {"y": at["y"] | {"field": "a"}},
-    }
     points = {
         "mark": {"type": "circle", "size": 36, "opacity": 0.6, "color": BLUE},
         "encoding": {"tooltip": tips(["class"], ["a", "b"])},
     }
-    layers = [diagonal, points, *chosen_class()]
+    layers = [_diagonal(at), points, *chosen_class()]
     return {"width": 270, "height": 270, "encoding": at, "layer": layers}
+
+
+def side_by_side(report: ReportData, classes: Sequence[str]) -> Spec | None:
+    """Each class's accuracy in the first model, against that in each other."""
+    view = report.view
+    first, *others = (each.groups[0] for each in view.leads)
+    a, *tables = (view.classes(i)[["class", "accuracy"]].dropna() for i in (first, *others))
+    frames = [
+        a.merge(b, on="class").set_axis(["class", "a", "b"], axis=1).assign(panel=view.names[i])
+        for i, b in zip(others, tables, strict=True)
+    ]
+    panel = one_against_another(f"accuracy of {view.names[first]}", "accuracy")
+    spec = _panels(frames, 3, panel, {})
+    return spec and spec | {"params": NO_CLASS_CHOSEN}
+
+
+FIGURES: dict[str, Callable[[ReportData, Sequence[str]], Spec | None]] = {
+    each.__name__: each for each in (weakest, overlaps, balance, pictures, diagrams, side_by_side)
+}

@@ -16,7 +16,7 @@ from pmg_dask.analysis.comparison import Comparison
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
-from pmg_dask.report.text import columns, paragraph
+from pmg_dask.report.text import columns, formatted, paragraph
 
 _CHANGED = 5
 _TO_LOOK_AT = {
@@ -40,10 +40,10 @@ def classes(diagnoses: Sequence[Diagnosis], top: int) -> str:
 
 
 def _ranking(table: pd.DataFrame) -> str:
-    shown = {"class": table["label"].astype(str), "risk": _formatted(table["risk"], "{:.3f}")}
+    shown = {"class": table["label"].astype(str), "risk": formatted(table["risk"], "{:.3f}")}
     shown["rival"] = ["–" if pd.isna(name) else str(name) for name in table["rival"]]
     if table["estimate"].notna().any():
-        shown["counted"] = _formatted(table["accuracy"], "{:.0%}")
+        shown["counted"] = formatted(table["accuracy"], "{:.0%}")
         shown["estimate"] = [
             "–" if math.isnan(x) else f"{x:.0%}" + f" ({low:.0%} to {high:.0%})" * (low >= 0)
             for x, low, high in table[["estimate", "estimate_low", "estimate_high"]].values.tolist()
@@ -130,13 +130,13 @@ def comparison(each: Comparison) -> str:
         return f"{lines[0]} They have no class in common."
     shown = {
         "measure": table["measure"],
-        "A": _formatted(table["mean_a"], "{:.4g}"),
-        "B": _formatted(table["mean_b"], "{:.4g}"),
-        "B − A": _formatted(table["difference"], "{:+.3g}"),
+        "A": formatted(table["mean_a"], "{:.4g}"),
+        "B": formatted(table["mean_b"], "{:.4g}"),
+        "B − A": formatted(table["difference"], "{:+.3g}"),
         "95% interval": _intervals(table["ci_low"], table["ci_high"], "{:+.3g}"),
     }
     if table["r_difference"].notna().any():
-        shown["r in A"], shown["r in B"] = (_formatted(table[x], "{:+.2f}") for x in ("r_a", "r_b"))
+        shown["r in A"], shown["r in B"] = (formatted(table[x], "{:+.2f}") for x in ("r_a", "r_b"))
         shown["their difference"] = _intervals(table["r_ci_low"], table["r_ci_high"], "{:+.2f}")
     lines += columns(shown, right=["A", "B", "B − A", "r in A", "r in B"])
     note = "* The interval excludes zero. It covers other classes like these, and other seeds."
@@ -150,7 +150,7 @@ def comparison(each: Comparison) -> str:
     changes = each.by_class(measure or table["measure"].iloc[0])[:_CHANGED]
     if changes["difference"].any():
         most = {"class": changes["label"].astype(str)}
-        most |= {name.upper(): _formatted(changes[name], "{:.3g}") for name in "ab"}
+        most |= {name.upper(): formatted(changes[name], "{:.3g}") for name in "ab"}
         lines += ["", f"The classes whose {changes['measure'].iloc[0]} changed most"]
         lines += [f"  {line}" for line in columns(most, right=["A", "B"])]
     return "\n".join(lines)
@@ -162,11 +162,11 @@ def balance(name: str, result: Balance, budget: float) -> str:
     steps = np.isclose(curve["strength"] * 20, (curve["strength"] * 20).round())
     curve = curve[steps | curve["chosen"]]
     shown = {
-        "strength": _formatted(curve["strength"], "{:.3f}"),
-        "expected cost": _formatted(100 * curve["expected_cost"], "{:.2f}"),
-        "mean": _formatted(100 * curve["mean_accuracy"], "{:.1f}"),
-        "worst tenth": _formatted(100 * curve["worst_tenth"], "{:.1f}"),
-        "riskiest tenth": _formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
+        "strength": formatted(curve["strength"], "{:.3f}"),
+        "expected cost": formatted(100 * curve["expected_cost"], "{:.2f}"),
+        "mean": formatted(100 * curve["mean_accuracy"], "{:.1f}"),
+        "worst tenth": formatted(100 * curve["worst_tenth"], "{:.1f}"),
+        "riskiest tenth": formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
         "": ["chosen" * each for each in curve["chosen"]],
     }
     judged = "held-out" if result.judged_on_held_out else "training"
@@ -193,10 +193,6 @@ def balance_in_words(result: Balance, budget: float) -> str:
         f"{verdict} That is on rows that the model was trained on, which overstate its accuracy "
         "and understate what its weak classes lack. Held-out labels would show the real trade."
     )
-
-
-def _formatted(values: pd.Series, form: str) -> list[str]:
-    return ["–" if math.isnan(value) else form.format(value) for value in values]
 
 
 def _intervals(lows: pd.Series, highs: pd.Series, form: str) -> list[str]:

@@ -15,7 +15,7 @@ from pmg_dask._base.files import Location
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis.controls import Names
 from pmg_dask.errors import InputError
-from pmg_dask.report import charts, class_figures
+from pmg_dask.report import charts, class_charts
 from pmg_dask.report.charts import Spec
 from pmg_dask.report.report_data import ReportData
 
@@ -32,7 +32,7 @@ def _makers(
     view = report.view
     related = pd.unique(view.correlations.query("lead and shown")["measure"])
     return {
-        **{name: partial(make, report, classes) for name, make in class_figures.FIGURES.items()},
+        **{name: partial(make, report, classes) for name, make in class_charts.FIGURES.items()},
         **{name: partial(make, view) for name, make in charts.OVERVIEWS.items()},
         **{f"scatter_{name}": partial(charts.scatters, view, name) for name in related},
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any
 
 import jinja2
@@ -11,19 +10,16 @@ import pandas as pd
 
 from pmg_dask import __version__
 
-
-@cache
-def _environment() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("pmg_dask.report")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return environment
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("pmg_dask.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values, version=__version__)
+    return _TEMPLATES.get_template(template).render(values, version=__version__)
 
 
 def columns(frame: pd.DataFrame) -> dict[str, list[Any]]:

@@ -23,12 +23,12 @@ _SHOWN = ["risk", "accuracy", "estimate", "estimate_low", "estimate_high", "reas
 
 def models(report: ReportData, samples: Samples) -> list[dict[str, Any]]:
     """A large study has pictures of each model's riskiest classes only."""
-    runs = [run for each in report.diagnoses.values() for run in report.layers(each)]
+    runs = [run for each in report.view.diagnoses.values() for run in report.layers(each)]
     values = sum(2 * run.width * sum(run.sizes) / len(run.sizes) for run in runs)
     pictured = min(_PICTURES // max(1, len(runs)), int(_PICTURED_VALUES / max(1, values)))
     return [
         _model(report, each, max(_LEAST_PICTURES, pictured), samples) | {"name": name}
-        for name, each in report.diagnoses.items()
+        for name, each in report.view.diagnoses.items()
     ]
 
 
@@ -49,7 +49,7 @@ def _model(
         "remarks": " ".join(remarks(diagnosis)),
         "help": balance if isinstance(balance, str) else balance_in_words(balance, BUDGET),
         "curve": None if isinstance(balance, str) else columns(balance.curve),
-        "overlaps": columns(class_charts.overlaps(diagnosis)),
+        "overlaps": columns(class_charts.overlap_shares(diagnosis)),
         "pictures": [
             [layer, {label: [x.own, _encoded(x.points)] for label, x in by_class.items()}]
             for layer, by_class in report.pictures(diagnosis, labels[:pictured]).items()

@@ -14,8 +14,7 @@ from pmg_dask._base.files import Location
 from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.final_runs import in_order
-from pmg_dask.analysis.groups import short_names
-from pmg_dask.diagnosis.classes import Diagnosis, forecasts
+from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.errors import InputError, StoreError
 from pmg_dask.report.pictures import Picture, pictures
@@ -51,12 +50,6 @@ class ReportData:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return json.loads(self.view.dataset.attrs["settings"])
-
-    @cached_property
-    def diagnoses(self) -> dict[str, Diagnosis]:
-        """By the model's name."""
-        found = forecasts(self.view.dataset)
-        return dict(zip(short_names([each.axes for each in found]), found, strict=True))
 
     def bars(self, longest: int | None = None) -> pd.DataFrame:
         return diagrams_table(self.folder, longest) if self.folder else pd.DataFrame()

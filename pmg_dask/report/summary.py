@@ -10,7 +10,7 @@ import xarray as xr
 
 from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.groups import short_names
-from pmg_dask.diagnosis.classes import Diagnosis, forecasts
+from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.report.findings import in_brief
 from pmg_dask.report.text import WIDTH, columns, paragraph
 from pmg_dask.report.view import ResultsView, main_measures
@@ -23,11 +23,13 @@ _ROWS = 24
 def summary(dataset: xr.Dataset, results: str) -> str:
     """The weakest classes, the findings, one table of r, and what to do next."""
     view = ResultsView(dataset)
-    found = forecasts(dataset)
-    blocks = [_weakest(found), "\n".join(map(paragraph, in_brief(view))), _correlations(view)]
+    diagnoses = view.diagnoses
+    blocks = [_weakest(diagnoses), "\n".join(map(paragraph, in_brief(view))), _correlations(view)]
     where = shlex.quote(results)
-    commands = {f"pmg classes {where}": "why each class is weak"} if found else {}
-    if any(is_training(x.source.axes.get("split", "")) and x.has_logits for x in found):
+    commands = {f"pmg classes {where}": "why each class is weak"} if diagnoses else {}
+    if any(
+        is_training(x.source.axes.get("split", "")) and x.has_logits for x in diagnoses.values()
+    ):
         commands[f"pmg balance {where}"] = "offsets that raise them"
     commands[f"pmg report {where}"] = "the figures, and every statistic"
     _, *lines = columns({"": commands, " ": [f"# {what}" for what in commands.values()]})
@@ -35,12 +37,11 @@ def summary(dataset: xr.Dataset, results: str) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def _weakest(found: list[Diagnosis]) -> str:
-    if not found:
+def _weakest(diagnoses: dict[str, Diagnosis]) -> str:
+    if not diagnoses:
         return ""
     lines = ["The classes that are likeliest to fail, each with its rival"]
-    names = short_names([each.axes for each in found])
-    for name, diagnosis in zip(names[:_MODELS], found, strict=False):
+    for name, diagnosis in list(diagnoses.items())[:_MODELS]:
         pairs = [
             f"{label}{'' if pd.isna(rival) else f' (vs {rival})'}"
             for label, rival in diagnosis.table[["label", "rival"]].astype(object).values[:_WEAKEST]
@@ -50,8 +51,8 @@ def _weakest(found: list[Diagnosis]) -> str:
             rows = "on the same rows" if diagnosis.shares_rows else "held out"
             text += f" Risk against accuracy, {rows}: r = {r:+.2f}."
         lines.append("  " + paragraph(text, WIDTH - 4).replace("\n", "\n    "))
-    if len(found) > _MODELS:
-        lines.append(f"  … and {len(found) - _MODELS:,} more models")
+    if len(diagnoses) > _MODELS:
+        lines.append(f"  … and {len(diagnoses) - _MODELS:,} more models")
     return "\n".join(lines)
 
 
@@ -60,8 +61,8 @@ def _correlations(view: ResultsView) -> str:
     table = view.correlations
     shown, by = table[table["lead"]], "model"
     if len(view.leads) == 1 and len(layers := view.curves("layer")):
-        split = shown.get("split", pd.Series([""])).iloc[0]
-        layers = layers[layers.get("split", "") == split] if "split" in layers else layers
+        if "split" in layers:
+            layers = layers[layers["split"] == shown["split"].iloc[0]]
         shown, by = layers.sort_values("step", kind="stable"), "layer"
     numbers = list(dict.fromkeys(shown["number"]))
     names = short_names([view.groups[i].axes for i in numbers], without=["split"])
@@ -84,4 +85,6 @@ def _correlations(view: ResultsView) -> str:
             grid[f"{measure} "] = [cells.get((i, measure), "– ") for i in numbers[:_ROWS]]
     title = f"Pearson r with accuracy, by {by} (* is clear of chance; --full has every measure)"
     lines = [title, *(f"  {line}" for line in columns(grid, right=list(grid)[1:]))]
-    return "\n".join(lines + [f"  … and {len(numbers) - _ROWS:,} more"] * (len(numbers) > _ROWS))
+    if len(numbers) > _ROWS:
+        lines.append(f"  … and {len(numbers) - _ROWS:,} more")
+    return "\n".join(lines)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from datetime import timedelta
@@ -16,10 +15,12 @@ from pmg_dask._base.axes import AXES, describe
 from pmg_dask._base.cell_tables import carried_table, table_names
 from pmg_dask._base.console import counted
 from pmg_dask._base.grid import cell_table
+from pmg_dask.analysis.bands import band_rows
+from pmg_dask.analysis.correlation import PERMUTATIONS
 from pmg_dask.analysis.groups import LOG_SIZE
 from pmg_dask.plan.cost import Demand
 from pmg_dask.report.findings import findings
-from pmg_dask.report.text import p_text, paragraph
+from pmg_dask.report.text import formatted, paragraph
 from pmg_dask.report.view import ResultsView, some
 from pmg_dask.results.dataset import statuses
 from pmg_dask.results.tally import STATUSES, Tally
@@ -44,9 +45,11 @@ def conclusions(dataset: xr.Dataset) -> str:
         for row in rows.itertuples():
             numbers = f"     –  {row.note}"
             if not row.note:
+                # No count of shuffles gives less than the floor, so a p there may be any smaller.
+                p = f"{'≤' if row.p_value < 1.5 / (PERMUTATIONS + 1) else ''}{row.p_value:.4f}"
                 numbers = (
                     f"{row.pearson_r:+.3f}  {row.ci_low:+.2f} to {row.ci_high:+.2f}  "
-                    f"{p_text(row.p_value):>7}  {row.n_classes:7}"
+                    f"{p:>7}  {row.n_classes:7}"
                 )
             lines.append(f"  {row.measure:{width}}  {numbers}")
     if len(by_size := bands(view)):
@@ -57,12 +60,19 @@ def conclusions(dataset: xr.Dataset) -> str:
 
 
 def bands(view: ResultsView) -> pd.DataFrame:
-    """Head, middle and tail, as text. It is empty where the classes are of about one size."""
+    """The leading groups' head, middle and tail, as text. Classes of about one size have none."""
     measures = ["tle", "paper_curvature", "fine_holes", "nearest_mean_distance", LOG_SIZE]
-    table = view.bands(measures)
+    rows: dict[tuple[int, str], dict[str, Any]] = {}
+    for i in view.leading:
+        for row in band_rows(view.groups[i], [m for m in measures if m in view.groups[i].values]):
+            sizes = dict.fromkeys(f"{row[end]:,}" for end in ("least_rows", "most_rows"))
+            about = {"model": view.names[i], "band": row["band"], "classes": row["classes"]}
+            about |= {"rows": " to ".join(sizes), "accuracy": row["accuracy"]}
+            r = row["pearson_r"] if 2 * row["n_classes"] >= row["classes"] else np.nan
+            rows.setdefault((i, row["band"]), about)[row["measure"]] = r
+    table = pd.DataFrame(rows.values())
     for name in table.columns.intersection(["accuracy", *measures]):
-        form = "{:.1%}" if name == "accuracy" else "{:+.2f}"
-        table[name] = ["–" if math.isnan(value) else form.format(value) for value in table[name]]
+        table[name] = formatted(table[name], "{:.1%}" if name == "accuracy" else "{:+.2f}")
     return table
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Collection, Iterable, Mapping
-
-from pmg_dask.analysis.correlation import PERMUTATIONS
 
 WIDTH = 100
 
@@ -29,6 +28,5 @@ def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def p_text(p: float) -> str:
-    """No count of shuffles gives less than the floor, so a p-value there may be any smaller."""
-    return f"{'≤' if p < 1.5 / (PERMUTATIONS + 1) else ''}{p:.4f}"
+def formatted(values: Iterable[float], form: str) -> list[str]:
+    return ["–" if math.isnan(value) else form.format(value) for value in values]

@@ -13,7 +13,6 @@ import xarray as xr
 from pmg_dask._base.cell_tables import carried_table
 from pmg_dask._base.grid import cell_table
 from pmg_dask.analysis import claims
-from pmg_dask.analysis.bands import band_rows
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.correlation import Correlations
 from pmg_dask.analysis.final_runs import in_order, last_value, leads
@@ -26,6 +25,7 @@ from pmg_dask.analysis.groups import (
     short_names,
     with_selected_axes,
 )
+from pmg_dask.diagnosis.classes import Diagnosis, forecasts
 from pmg_dask.measures.builtin import DEFAULTS
 
 _MAIN = (
@@ -84,20 +84,11 @@ class ResultsView:
     def verdicts(self) -> pd.DataFrame:
         return claims.judge(self._statistics)
 
-    def bands(self, measures: list[str]) -> pd.DataFrame:
-        """The leading groups by head, middle and tail: a row for each, with each measure's r."""
-        rows: dict[tuple[int, str], dict[str, Any]] = {}
-        for i in self.leading:
-            for row in band_rows(
-                self.groups[i], [m for m in measures if m in self.groups[i].values]
-            ):
-                sizes = dict.fromkeys(f"{row[end]:,}" for end in ("least_rows", "most_rows"))
-                about = {"model": self.names[i], "band": row["band"], "classes": row["classes"]}
-                about |= {"rows": " to ".join(sizes), "accuracy": row["accuracy"]}
-                covered = 2 * row["n_classes"] >= row["classes"]
-                r = row["pearson_r"] if covered else np.nan
-                rows.setdefault((i, row["band"]), about)[row["measure"]] = r
-        return pd.DataFrame(rows.values())
+    @cached_property
+    def diagnoses(self) -> dict[str, Diagnosis]:
+        """By the model's name."""
+        models = forecasts(self.dataset)
+        return dict(zip(short_names([each.axes for each in models]), models, strict=True))
 
     def curves(self, axis: str) -> pd.DataFrame:
         """Correlations and mean values along an axis, at each model's end of the other one.
@@ -108,13 +99,16 @@ class ResultsView:
         if self.dataset.sizes.get(axis, 0) < 2:
             return pd.DataFrame()
         (other,) = set(CURVES) - {axis}
+        families: dict[tuple[Any, ...], list[int]] = {}  # which differ only in layer and epoch
+        for i, group in enumerate(self.groups):
+            families.setdefault(_without(group, CURVES), []).append(i)
         by_line: dict[tuple[Any, ...], list[int]] = {}
-        for members in self._lines(CURVES).values():
+        for members in families.values():
             last = last_value([self.groups[i] for i in members], other)
             for i in members:
                 if last is None or self.groups[i].axes.get(other, "") == last:
                     apart = (axis,) if last is None else CURVES
-                    by_line.setdefault(tuple(_without(self.groups[i], apart).items()), []).append(i)
+                    by_line.setdefault(_without(self.groups[i], apart), []).append(i)
         places = [dict.fromkeys(self.axes, "") | dict(place) for place in by_line]
         rows = []
         for line, members in zip(short_names(places), by_line.values(), strict=True):
@@ -168,13 +162,6 @@ class ResultsView:
             if rows
         ]
 
-    def _lines(self, along: tuple[str, ...]) -> dict[tuple[Any, ...], list[int]]:
-        """The groups that differ only on these axes."""
-        lines: dict[tuple[Any, ...], list[int]] = {}
-        for i, group in enumerate(self.groups):
-            lines.setdefault(tuple(_without(group, along).values()), []).append(i)
-        return lines
-
 
 def _mean_with_band(values: np.ndarray) -> dict[str, float]:
     """The mean over classes, and two standard errors to either side."""
@@ -183,8 +170,8 @@ def _mean_with_band(values: np.ndarray) -> dict[str, float]:
     return {"mean": mean, "mean_low": mean - reach, "mean_high": mean + reach}
 
 
-def _without(group: Group, axes: tuple[str, ...]) -> dict[str, Any]:
-    return {axis: value for axis, value in group.axes.items() if axis not in axes}
+def _without(group: Group, axes: tuple[str, ...]) -> tuple[tuple[str, Any], ...]:
+    return tuple((axis, value) for axis, value in group.axes.items() if axis not in axes)
 
 
 def main_measures(measures: Sequence[str]) -> list[str]:
