@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 
 import pandas as pd
 import xarray as xr
@@ -70,10 +71,6 @@ def to_csv(frame: pd.DataFrame) -> bytes:
     return str(frame.to_csv(index=False, lineterminator="\n")).encode()
 
 
-def to_parquet(frame: pd.DataFrame) -> bytes:
-    return frame.to_parquet(index=False)
-
-
 def to_latex(frame: pd.DataFrame) -> bytes:
     """A `longtable` with `booktabs` rules. Columns that are empty throughout are left out."""
 
@@ -103,3 +100,11 @@ def to_netcdf(dataset: xr.Dataset) -> bytes:
         if is_mostly_empty(shape, len(next(iter(cells.values())))):
             dataset = as_dataset(cell_table(dataset, index=cells)).assign_attrs(dataset.attrs)
     return bytes(dataset.to_netcdf(engine="h5netcdf"))
+
+
+WRITERS: dict[str, Callable[[pd.DataFrame], bytes]] = {
+    ".csv": to_csv,
+    ".parquet": lambda frame: frame.to_parquet(index=False),
+    ".tex": to_latex,
+    ".nc": lambda frame: to_netcdf(as_dataset(frame)),
+}

@@ -49,10 +49,10 @@ def compare(
     from pmg_dask.analysis.comparison import comparisons
     from pmg_dask.report import diagnosis
 
-    found = comparisons(open_noting_gaps(results), a, b)
-    print("\n\n".join(map(diagnosis.comparison, found)))
+    pairs = comparisons(open_noting_gaps(results), a, b)
+    print("\n\n".join(map(diagnosis.comparison, pairs)))
     if output:
-        write(output, tables.to_csv(pd.concat(each.table() for each in found)))
+        write(output, tables.to_csv(pd.concat(each.table() for each in pairs)))
 
 
 @command

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import pkgutil
 import sys
@@ -67,20 +66,16 @@ class Group:
 
 def with_groups(function: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each `Group` parameter as options, and gather them again."""
-    hints = get_type_hints(function, include_extras=True)
-    groups = {
-        name: hint
-        for name, hint in hints.items()
-        if isinstance(hint, type) and issubclass(hint, Group)
-    }
-    parameters = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        if name in groups:
-            parameters += _options_of(groups[name])
+    groups, parameters = {}, []
+    for parameter in _keywords_of(function):
+        hint = parameter.annotation
+        if isinstance(hint, type) and issubclass(hint, Group):
+            groups[parameter.name] = hint
+            for field in _keywords_of(hint):
+                get_args(field.annotation)[1].rich_help_panel = str(hint.__doc__).rstrip(".")
+                parameters.append(field)
         else:
-            parameters.append(
-                parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
-            )
+            parameters.append(parameter)
 
     @wraps(function)
     def flat(**options: Any) -> None:
@@ -95,21 +90,13 @@ def with_groups(function: Callable[..., None]) -> Callable[..., None]:
     return flat
 
 
-def _options_of(group: Any) -> list[inspect.Parameter]:
-    hints = get_type_hints(group, include_extras=True)
-    parameters = []
-    for field in dataclasses.fields(group):
-        get_args(hints[field.name])[1].rich_help_panel = group.__doc__.rstrip(".")
-        required = field.default is dataclasses.MISSING
-        parameters.append(
-            inspect.Parameter(
-                field.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=inspect.Parameter.empty if required else field.default,
-                annotation=hints[field.name],
-            )
-        )
-    return parameters
+def _keywords_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Its parameters as keywords, which may come in any order, with their annotations evaluated."""
+    hints = get_type_hints(function, include_extras=True)
+    return [
+        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
+        for name, parameter in inspect.signature(function).parameters.items()
+    ]
 
 
 StoreToFill = Annotated[str, Option(help="The store's path or URL. It is made if need be.")]

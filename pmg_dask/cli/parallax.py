@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from pmg_dask.cli.app import command, say
+from pmg_dask.cli.app import command, say, write
 from pmg_dask.cli.options import Cells, Group, Where, option, setting
 from pmg_dask.cli.sweep import report_cells, show_plan
 from pmg_dask.errors import InputError
@@ -191,6 +191,5 @@ def _check_store(
         if linear := sum(each.linear for each in checks):
             say(f"In {linear:,} cells: {LINEAR}")
         if output.pairs:
-            output.pairs.parent.mkdir(parents=True, exist_ok=True)
-            output.pairs.write_bytes(to_csv(parallax_results.leaving_pairs(dataset, checks)))
+            write(output.pairs, to_csv(parallax_results.leaving_pairs(dataset, checks)))
             say(f"Pairs: {output.pairs}")

@@ -192,10 +192,9 @@ def export(
     from pmg_dask._base.validation import unknown
     from pmg_dask.analysis import tables
 
-    writers = {".csv": tables.to_csv, ".parquet": tables.to_parquet, ".tex": tables.to_latex}
     suffix = (output and output.suffix.lower()) or ".csv"
-    if suffix not in (endings := [*writers, ".nc"]):
-        raise unknown("file ending", suffix, endings)
+    if suffix not in tables.WRITERS:
+        raise unknown("file ending", suffix, tables.WRITERS)
     dataset = open_noting_gaps(results)
     if suffix == ".nc" and table == "measures":  # this and the next keep their axes
         data = tables.to_netcdf(dataset)
@@ -203,11 +202,7 @@ def export(
         data = tables.to_netcdf(pmg.correlate(dataset, controls=controls))
     else:
         frame = pmg.table(results if table == "diagrams" else dataset, table, controls=controls)
-        data = (
-            tables.to_netcdf(tables.as_dataset(frame))
-            if suffix == ".nc"
-            else writers[suffix](frame)
-        )
+        data = tables.WRITERS[suffix](frame)
     write(output, data)
 
 
