@@ -13,7 +13,7 @@ from pmg_dask._base.console import listed
 from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
 from pmg_dask.importing import runfiles
-from pmg_dask.importing.faults import within
+from pmg_dask.importing.faults import naming
 from pmg_dask.importing.roles import TABLES, Hints, choose, ending
 from pmg_dask.store.classes import group_rows
 
@@ -28,14 +28,10 @@ def read_sample(path: Path, label: str | None, hints: Hints) -> Sample:
     """The rows of one class if the file has labels, and otherwise all its rows."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-
-    def read(path: Path) -> Sample:
-        with ExitStack() as stack:
-            x, labels, names = _arrays(path, hints, stack)
-            rows = np.arange(len(x)) if labels is None else _members(len(x), labels, names, label)
-            return Sample(np.asarray(x[rows]), rows, names)
-
-    return within(path, read)
+    with naming(path.name), ExitStack() as stack:
+        x, labels, names = _arrays(path, hints, stack)
+        rows = np.arange(len(x)) if labels is None else _members(len(x), labels, names, label)
+        return Sample(np.asarray(x[rows]), rows, names)
 
 
 def _arrays(path: Path, hints: Hints, stack: ExitStack) -> list[Any]:

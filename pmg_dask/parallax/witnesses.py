@@ -40,16 +40,14 @@ def witnesses(result: Result, most: int) -> list[Witness | None]:
             gap, ends = next(gaps), (edges.graph.low, edges.graph.high)
             sides = np.isin(ends, gap.first).any(axis=0) & np.isin(ends, gap.second).any(axis=0)
             fits &= sides if crosses and (fits & sides).any() else True
-        is_known = fits.any() and feature.status != "undecided"
-        per_feature.append(_witness(result, int(fits.argmax()), crosses) if is_known else None)
+        witness = None
+        if fits.any() and feature.status != "undecided":
+            (pair,) = result.pairs(np.flatnonzero(fits)[:1]).itertuples()
+            witness = Witness(int(pair.row_a), int(pair.row_b), pair.radius, crosses, pair.fraction)
+        per_feature.append(witness)
     return per_feature
 
 
 def _radius(feature: Feature) -> float:
     filled = feature.status == "filled" and feature.parallax_death is not None
     return (feature.parallax_death or math.nan) if filled else feature.death
-
-
-def _witness(result: Result, edge: int, crosses: bool) -> Witness:
-    (pair,) = result.pairs(np.array([edge])).itertuples()
-    return Witness(int(pair.row_a), int(pair.row_b), pair.radius, crosses, pair.fraction)

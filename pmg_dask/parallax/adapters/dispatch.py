@@ -24,12 +24,7 @@ def as_points(x: Any) -> tuple[np.ndarray, tuple[int, ...]]:
 
 
 def as_region(
-    model: Any,
-    x: Any,
-    label: Any = None,
-    threshold: float | None = None,
-    class_names: Any = None,
-    device: str | None = None,
+    model: Any, x: Any, label: Any, threshold: float | None, class_names: Any, device: str | None
 ) -> Region:
     """A plain function is given the kind of array that `x` is: NumPy, CuPy or torch."""
     check_threshold(threshold)
@@ -69,8 +64,3 @@ def is_module(model: Any) -> bool:
 def is_movable(model: Any) -> bool:
     """Whether the model takes a `device`."""
     return is_module(model) or isinstance(model, LinearHead)
-
-
-def has_classes(model: Any) -> bool:
-    """Whether the model must be told which class to accept."""
-    return is_movable(model) or hasattr(model, "classes_")

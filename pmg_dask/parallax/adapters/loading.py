@@ -19,7 +19,7 @@ from pmg_dask._base.local_modules import file_digest, file_version
 from pmg_dask._base.user_code import Reference
 from pmg_dask._base.validation import Section
 from pmg_dask.errors import PmgError, explain
-from pmg_dask.parallax.adapters.dispatch import has_classes, is_module
+from pmg_dask.parallax.adapters.dispatch import is_module, is_movable
 from pmg_dask.parallax.adapters.estimators import LinearHead
 from pmg_dask.parallax.oracle import ModelError
 
@@ -33,7 +33,7 @@ class Loaded(NamedTuple):
 
     def arguments(self, label: str | None, class_names: Any = None) -> dict[str, Any]:
         """What `check` must be told for this model to accept one class."""
-        if not has_classes(self.model):
+        if not is_movable(self.model) and not hasattr(self.model, "classes_"):  # it has no classes
             return {}
         names = class_names if self.class_names is None else self.class_names
         return {"label": label, "class_names": names}
@@ -49,7 +49,7 @@ class ModelReference(Section):
     def files(self, axes: Mapping[str, str]) -> list[Path]:
         """The files that define the model of one cell: its own, then any weights.
 
-        For a run, whose `place` has no label, they are the files of all its classes.
+        For a run, whose `axes` have no label, they are the files of all its classes.
         """
         code = Reference.parse(self.model)
         if code and not code.is_file:
