@@ -34,7 +34,8 @@ def classes(diagnoses: Sequence[Diagnosis], top: int) -> str:
     for name, diagnosis in zip(names, diagnoses, strict=True):
         table = diagnosis.table
         count = f"{top:,} riskiest of {len(table):,}" if top < len(table) else f"{len(table):,}"
-        lines = [f"{name}: the {count} class{'es' * (len(table) > 1)}", _ranking(table[:top])]
+        noun = "classes" if len(table) > 1 else "class"
+        lines = [f"{name}: the {count} {noun}", _ranking(table[:top])]
         blocks.append("\n".join([*lines, "", paragraph(" ".join(remarks(diagnosis)))]))
     return "\n\n".join(blocks)
 
@@ -44,9 +45,11 @@ def _ranking(table: pd.DataFrame) -> str:
     shown["rival"] = ["–" if pd.isna(name) else str(name) for name in table["rival"]]
     if table["estimate"].notna().any():
         shown["counted"] = formatted(table["accuracy"], "{:.0%}")
+        estimates = formatted(table["estimate"], "{:.0%}")
+        ends = table[["estimate_low", "estimate_high"]].values.tolist()
         shown["estimate"] = [
-            "–" if math.isnan(x) else f"{x:.0%}" + f" ({low:.0%} to {high:.0%})" * (low >= 0)
-            for x, low, high in table[["estimate", "estimate_low", "estimate_high"]].values.tolist()
+            text if math.isnan(low) else f"{text} ({low:.0%} to {high:.0%})"
+            for text, (low, high) in zip(estimates, ends, strict=True)
         ]
     head, *rows = columns(shown, right=["risk", "counted"])
     reasons = (textwrap.indent(paragraph(text, 94), "      ") for text in table["reason"])
@@ -114,7 +117,7 @@ def _rows_to_look_at(table: pd.DataFrame) -> str:
         for name, noun in _TO_LOOK_AT.items()
         if (count := int(table[name].sum()))
     ]
-    return f"To look at: {', '.join(parts)}; `pmg export --table rows` names them." * bool(parts)
+    return f"To look at: {', '.join(parts)}; `pmg export --table rows` names them." if parts else ""
 
 
 def comparison(each: Comparison) -> str:
@@ -125,7 +128,7 @@ def comparison(each: Comparison) -> str:
     )
     table = each.table().query("n_classes > 0")
     where = describe({axis: value for axis, value in shared.items() if value != ""})
-    lines = [f"A is {a}, and B is {b}{f', at {where}' * bool(where)}.", ""]
+    lines = [f"A is {a}, and B is {b}{f', at {where}' if where else ''}.", ""]
     if table.empty:
         return f"{lines[0]} They have no class in common."
     shown = {
@@ -167,7 +170,7 @@ def balance(name: str, result: Balance, budget: float) -> str:
         "mean": formatted(100 * curve["mean_accuracy"], "{:.1f}"),
         "worst tenth": formatted(100 * curve["worst_tenth"], "{:.1f}"),
         "riskiest tenth": formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
-        "": ["chosen" * each for each in curve["chosen"]],
+        "": ["chosen" if each else "" for each in curve["chosen"]],
     }
     judged = "held-out" if result.judged_on_held_out else "training"
     lines = [f"{name}: accuracy in points, on {judged} rows that the offsets were not fitted to"]
@@ -178,7 +181,7 @@ def balance(name: str, result: Balance, budget: float) -> str:
 def balance_in_words(result: Balance, budget: float) -> str:
     first, chosen = result.curve.iloc[0], result.curve[result.curve["chosen"]].iloc[0]
     fitted = "training data and held-out labels" if result.used_held_out else "training data alone"
-    within = f"a budget of {budget:g} point{'s' * (budget != 1)}"
+    within = "a budget of 1 point" if budget == 1 else f"a budget of {budget:g} points"
     if not result.strength:
         verdict = f"Within {within}, {fitted} show nothing to gain, so the offsets are zero."
     else:
@@ -196,9 +199,8 @@ def balance_in_words(result: Balance, budget: float) -> str:
 
 
 def _intervals(lows: pd.Series, highs: pd.Series, form: str) -> list[str]:
-    return [
-        "–"
-        if math.isnan(low)
-        else f"{form} to {form}".format(low, high) + " *" * bool(low * high > 0)
-        for low, high in zip(lows, highs, strict=True)
-    ]
+    texts = []
+    for low, high in zip(lows, highs, strict=True):
+        text = "–" if math.isnan(low) else f"{form.format(low)} to {form.format(high)}"
+        texts.append(f"{text} *" if low * high > 0 else text)
+    return texts

@@ -104,7 +104,7 @@ def write_report(
         "axes": view.axes,
         "groups": [_group(view, i, rows) for i, rows in table.groupby("number")],
         "models": page_classes.models(report, samples),
-        "samples": samples.found,
+        "samples": samples.shown,
         "diagrams": diagrams,
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
         "least_p": 1 / (PERMUTATIONS + 1),

@@ -23,29 +23,29 @@ class Samples:
 
     Attributes
     ----------
-    found
+    shown
         Each is ``{"image": address}`` or ``{"text": words}``.
     """
 
     def __init__(self, images: Location | None, texts: Location | None, splits: int) -> None:
         self._images, self._texts, self._splits = images, texts, splits
-        self.found: list[dict[str, str]] = []
+        self.shown: list[dict[str, str]] = []
         self._positions: dict[tuple[str, object], int | None] = {}
         self._table = cache(self._read_table)
 
     def position(self, split: str, row: int, name: Any) -> int | None:
-        """Where a row's sample is among `found`, if it has one."""
-        if not (self._images or self._texts) or len(self.found) >= _MOST:
+        """Where a row's sample is among `shown`, if it has one."""
+        if not (self._images or self._texts) or len(self.shown) >= _MOST:
             return None
         if (key := (split, row if name is None else str(name))) not in self._positions:
             sample = self._image(split, name) if self._images else self._text(split, row, name)
-            self._positions[key] = len(self.found) if sample else None
-            self.found += [sample] if sample else []
+            self._positions[key] = len(self.shown) if sample else None
+            self.shown += [sample] if sample else []
         return self._positions[key]
 
     def check(self) -> None:
         """Raise if rows were looked for, and none was there."""
-        if self._positions and not self.found:
+        if self._positions and not self.shown:
             _, name = next(iter(self._positions))
             raise InputError(
                 f"none of the rows to look at, such as {name!r}, is in "
@@ -58,13 +58,11 @@ class Samples:
 
         root = Path(str(self._images).replace("{split}", split)).absolute()
         of_another = self._splits > 1 and is_split(root.name) and root.name != split
-        for file in [] if of_another else [root / split / str(name), root / str(name)]:
+        if name is None or of_another:
+            return {}
+        for file in root / split / str(name), root / str(name):
             # An id is data, and must not bring in a file from elsewhere.
-            if (
-                name is None
-                or ".." in file.parts[len(root.parts) :]
-                or not file.is_relative_to(root)
-            ):
+            if ".." in file.parts[len(root.parts) :] or not file.is_relative_to(root):
                 continue
             try:
                 with Image.open(file) as image:
@@ -86,9 +84,9 @@ class Samples:
             )
         else:
             text = texts[row] if row < len(texts) and by_id else None
-        return (
-            {} if text is None else {"text": text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)}
-        )
+        if text is None:
+            return {}
+        return {"text": f"{text[:_CHARACTERS]}…" if len(text) > _CHARACTERS else text}
 
     def _read_table(self, split: str) -> tuple[list[str], Mapping[str, str]]:
         """All its texts, and by id those that may be of this split."""

@@ -96,7 +96,7 @@ def test_texts_get_the_librarys_embeddings_and_keep_their_rows(models, table, tm
     run = store.run(found.axes)
     last = store.array(run, "rows").argmax()
     position = samples.position("test", 13, store.extras(run)["ids"][last])
-    assert samples.found[position] == {"text": table.text[59]}
+    assert samples.shown[position] == {"text": table.text[59]}
 
 
 def test_predictions_come_from_the_head_or_a_probe(models, table, tmp_path):

@@ -70,19 +70,19 @@ function showRows(rows, count) {
 }
 
 function showPictures(name, rival) {
-  const found = state.model.pictures.filter(([, byClass]) => Object.hasOwn(byClass, name));
-  const figures = found.map(() => make("figure", {}));
+  const layers = state.model.pictures.filter(([, byClass]) => Object.hasOwn(byClass, name));
+  const figures = layers.map(() => make("figure", {}));
   byId("pictures").replaceChildren(...figures);
-  byId("pictures-note").hidden = !found.length;
-  byId("no-pictures").hidden = found.length > 0;
-  return found.map(([layer, byClass], i) => {
+  byId("pictures-note").hidden = !layers.length;
+  byId("no-pictures").hidden = layers.length > 0;
+  return layers.map(([layer, byClass], i) => {
     const [own, bytes] = [byClass[name][0], atob(byClass[name][1])];
     const points = Array.from({ length: bytes.length / 2 }, (_, j) => ({
       x: bytes.charCodeAt(2 * j),
       y: bytes.charCodeAt(2 * j + 1),
       of: j < own ? name : rival,
     }));
-    const title = found.length > 1 ? { title: layer || "final" } : {};
+    const title = layers.length > 1 ? { title: layer || "final" } : {};
     return draw(figures[i], "picture", { ...data.specs.picture, ...title }, points);
   });
 }

@@ -200,14 +200,14 @@ function showStatistics(correlations) {
 }
 
 async function showScatters(group, correlations) {
-  const found = new Map(correlations.map((c) => [c.measure, c]));
-  const shown = data.scatters.filter(([name]) => found.get(name).shown);
+  const byMeasure = new Map(correlations.map((c) => [c.measure, c]));
+  const shown = data.scatters.filter(([name]) => byMeasure.get(name).shown);
   const figures = shown.map(() => make("figure", {}));
   byId("scatters").replaceChildren(...figures);
   for (const [i, [name, spec]] of shown.entries()) {
     await pause();
     if (!figures[i].isConnected) return; // another model has been chosen since
-    const before = [make("strong", { className: "small" }, `${name}: r = ${signed(found.get(name).pearson_r)}`)];
+    const before = [make("strong", { className: "small" }, `${name}: r = ${signed(byMeasure.get(name).pearson_r)}`)];
     const after = [make("figcaption", {}, data.meanings[name])];
     await draw(figures[i], `scatter_${name}`, spec, toRows(group.points[name] ?? group.classes), { before, after });
   }
