@@ -19,6 +19,7 @@ import xarray as xr
 from pmg_dask._base.files import Folder, Location
 from pmg_dask.analysis.controls import BASELINES, Names
 from pmg_dask.analysis.correlation import PERMUTATIONS
+from pmg_dask.analysis.groups import short_names
 from pmg_dask.errors import StoreError
 from pmg_dask.report import charts, class_charts, page_classes, terminal
 from pmg_dask.report.findings import HEADLINES, findings
@@ -102,6 +103,7 @@ def write_report(
         "meanings": {name: view.meaning(name) for name in order},
         "main": main_measures(order),
         "axes": view.axes,
+        "names_without_split": short_names([each.axes for each in view.groups], without=["split"]),
         "groups": [_group(view, i, rows) for i, rows in table.groupby("number")],
         "models": page_classes.models(report, samples),
         "samples": samples.shown,

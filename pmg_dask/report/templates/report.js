@@ -1,5 +1,5 @@
 // The choice of model and class, and the parts of the page that follow it.
-const state = { rows: [], diagnosed: new Map(), chosen: null, sort: null, ascending: false };
+const state = { rows: [], columns: [], diagnosed: new Map(), chosen: null, sort: null, ascending: false };
 const WEAKEST = 8;
 
 const signed = (r) => (r === null ? "–" : (r < 0 ? "−" : "+") + Math.abs(r).toFixed(2));
@@ -46,7 +46,8 @@ function showWeakest() {
     const interval = x.estimate_low === null ? "" : ` (${percent(x.estimate_low)} to ${percent(x.estimate_high)})`;
     const accuracy = estimated ? [number([percent(x.estimate), make("span", { className: "soft small" }, interval)])] : [];
     const rival = cell(x.rival === null ? "–" : classLink(x.rival));
-    return line(cell(classLink(x.class)), number(short(x.risk)), rival, ...accuracy, cell(x.reason));
+    const row = line(cell(classLink(x.class)), number(short(x.risk)), rival, ...accuracy, cell(x.reason));
+    return Object.assign(row, { ofClass: x.class });
   });
   const accuracy = estimated ? ["#likely accuracy"] : [];
   byId("weakest").replaceChildren(headings("class", "#risk", "rival", ...accuracy, "why"), ...lines);
@@ -68,7 +69,7 @@ function columnsOfClasses(every) {
 }
 
 function showClassHeadings() {
-  const names = columnsOfClasses(byId("every-measure").checked);
+  const names = (state.columns = columnsOfClasses(byId("every-measure").checked));
   if (!names.includes(state.sort)) {
     state.sort = ["risk", "accuracy", "class"].find((name) => names.includes(name));
     state.ascending = state.sort !== "risk";
@@ -89,9 +90,8 @@ function showClassHeadings() {
 const words = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu, "").replace(/[\s_-]+/g, " ").trim();
 
 function showClasses() {
-  const { sort, ascending } = state;
+  const { sort, ascending, columns: names } = state;
   const head = [...byId("classes").tHead.rows[0].cells];
-  const names = head.map((each) => each.textContent);
   head.forEach((each, i) => (each.ariaSort = names[i] !== sort ? null : ascending ? "ascending" : "descending"));
   const order = new Intl.Collator(undefined, { numeric: true }).compare;
   const compare = (a, b) => (typeof a === "string" ? order(a, b) : a - b) * (ascending ? 1 : -1);
@@ -107,19 +107,16 @@ function showClasses() {
       choose(each.class);
       goToClass(button);
     };
-    return Object.assign(line(cell(button), ...rest), { onclick });
+    return Object.assign(line(cell(button), ...rest), { onclick, ofClass: each.class });
   });
   byId("classes").tBodies[0].replaceChildren(...lines);
   markChosenRows();
-  return rows;
 }
 
 // The table is one stop for the Tab key, and the arrows move within it.
 function markChosenRows() {
   const rows = [...byId("classes").tBodies[0].rows];
-  for (const row of [...rows, ...byId("weakest").rows]) {
-    row.classList.toggle("chosen", row.cells[0].tagName === "TD" && row.cells[0].textContent === state.chosen);
-  }
+  for (const row of [...rows, ...byId("weakest").rows]) row.classList.toggle("chosen", row.ofClass === state.chosen);
   const stop = rows.find((row) => row.classList.contains("chosen")) ?? rows[0];
   for (const row of rows) row.querySelector("button").tabIndex = row === stop ? 0 : -1;
   return stop;
@@ -177,7 +174,7 @@ function showSideBySide(wanted = byId("other").value) {
     "The command pmg compare gives the intervals.";
   const spec = structuredClone(data.specs.side_by_side);
   // Accuracy is held out, whichever split the geometry comes from.
-  const title = (x) => (measure === "accuracy" ? x.name.replace(`, ${x.axes.split}`, "") : x.name);
+  const title = (x) => (measure === "accuracy" ? data.names_without_split[data.groups.indexOf(x)] : x.name);
   spec.encoding.x.title = title(own);
   spec.encoding.y.title = spec.layer[0].encoding.y.title = title(other);
   return draw(byId("side_by_side"), "side_by_side", { ...spec, title: measure }, points);
@@ -238,7 +235,7 @@ async function showGroup(group, asked = new URLSearchParams()) {
   showStatistics(correlations);
   byId("of-group").textContent = data.groups.length > 1 ? `: ${group.name}` : "";
   const names = [asked.get("class"), state.chosen === weakest ? null : state.chosen];
-  const first = byId("classes").tBodies[0].rows[0]?.cells[0].textContent ?? state.rows[0].class;
+  const first = byId("classes").tBodies[0].rows[0]?.ofClass ?? state.rows[0].class;
   const name = names.find((x) => state.rows.some((each) => each.class === x)) ?? first;
   state.chosen = name;
   const sides = byId("other") && showSideBySide(asked.get("other") ?? undefined);
