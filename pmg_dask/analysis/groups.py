@@ -53,7 +53,7 @@ class Pairs(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """One model, at one place on each of the other axes. Cells have shape (seeds, labels)."""
+    """One model, at one place on each of the other axes. Its 2-D arrays are (seeds, labels)."""
 
     axes: dict[str, Any]
     seeds: np.ndarray  # the positions on the seed axis that the arrays cover

@@ -268,7 +268,7 @@ def _accuracy_split(group: Group) -> str:
 
 
 def _tally(verdicts: pd.Series) -> str:
-    """Such as "holds in 2 of 3 models, and not found in 1"."""
+    """Such as "holds in 2 of 3 models, not found in 1"."""
     counts = verdicts.value_counts()
     if len(counts) == 1:
         return f"{counts.index[0]}{_among(verdicts == verdicts.iloc[0])}"

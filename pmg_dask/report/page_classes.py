@@ -23,13 +23,11 @@ _SHOWN = ["risk", "accuracy", "estimate", "estimate_low", "estimate_high", "reas
 
 def models(report: ReportData, samples: Samples) -> list[dict[str, Any]]:
     """A large study has pictures of each model's riskiest classes only."""
-    runs = [run for each in report.view.diagnoses.values() for run in report.layers(each)]
+    diagnoses = report.view.diagnoses.values()
+    runs = [run for each in diagnoses for run in report.layers(each)]
     values = sum(2 * run.width * sum(run.sizes) / len(run.sizes) for run in runs)
     pictured = min(_PICTURES // max(1, len(runs)), int(_PICTURED_VALUES / max(1, values)))
-    return [
-        _model(report, each, max(_LEAST_PICTURES, pictured), samples) | {"name": name}
-        for name, each in report.view.diagnoses.items()
-    ]
+    return [_model(report, each, max(_LEAST_PICTURES, pictured), samples) for each in diagnoses]
 
 
 def _model(
