@@ -16,7 +16,7 @@ from pmg_dask.analysis.comparison import Comparison
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
-from pmg_dask.report.text import columns, paragraph
+from pmg_dask.report.text import columns, formatted, paragraph
 
 _CHANGED = 5
 _TO_LOOK_AT = {
@@ -34,19 +34,22 @@ def classes(diagnoses: Sequence[Diagnosis], top: int) -> str:
     for name, diagnosis in zip(names, diagnoses, strict=True):
         table = diagnosis.table
         count = f"{top:,} riskiest of {len(table):,}" if top < len(table) else f"{len(table):,}"
-        lines = [f"{name}: the {count} class{'es' * (len(table) > 1)}", _ranking(table[:top])]
+        noun = "classes" if len(table) > 1 else "class"
+        lines = [f"{name}: the {count} {noun}", _ranking(table[:top])]
         blocks.append("\n".join([*lines, "", paragraph(" ".join(remarks(diagnosis)))]))
     return "\n\n".join(blocks)
 
 
 def _ranking(table: pd.DataFrame) -> str:
-    shown = {"class": table["label"].astype(str), "risk": _formatted(table["risk"], "{:.3f}")}
+    shown = {"class": table["label"].astype(str), "risk": formatted(table["risk"], "{:.3f}")}
     shown["rival"] = ["–" if pd.isna(name) else str(name) for name in table["rival"]]
     if table["estimate"].notna().any():
-        shown["counted"] = _formatted(table["accuracy"], "{:.0%}")
+        shown["counted"] = formatted(table["accuracy"], "{:.0%}")
+        estimates = formatted(table["estimate"], "{:.0%}")
+        ends = table[["estimate_low", "estimate_high"]].values.tolist()
         shown["estimate"] = [
-            "–" if math.isnan(x) else f"{x:.0%}" + f" ({low:.0%} to {high:.0%})" * (low >= 0)
-            for x, low, high in table[["estimate", "estimate_low", "estimate_high"]].values.tolist()
+            text if math.isnan(low) else f"{text} ({low:.0%} to {high:.0%})"
+            for text, (low, high) in zip(estimates, ends, strict=True)
         ]
     head, *rows = columns(shown, right=["risk", "counted"])
     reasons = (textwrap.indent(paragraph(text, 94), "      ") for text in table["reason"])
@@ -83,8 +86,8 @@ def _record(diagnosis: Diagnosis) -> list[str]:
     pairs = diagnosis.forecast
     if not len(pairs.classes):
         return ["With no held-out labels, there is a ranking and no accuracy."]
-    if obstacle := pairs.obstacle():
-        return [f"The forecast cannot be judged: {obstacle.replace('the measure', 'the risk')}."]
+    if obstacle := pairs.obstacle("the risk"):
+        return [f"The forecast cannot be judged: {obstacle}."]
     r = pairs.pearson()
     low, high = formulas.interval(r, len(pairs.classes))
     order, tenth = np.argsort(-pairs.values), max(1, len(pairs.classes) // 10)
@@ -114,7 +117,7 @@ def _rows_to_look_at(table: pd.DataFrame) -> str:
         for name, noun in _TO_LOOK_AT.items()
         if (count := int(table[name].sum()))
     ]
-    return f"To look at: {', '.join(parts)}; `pmg export --table rows` names them." * bool(parts)
+    return f"To look at: {', '.join(parts)}; `pmg export --table rows` names them." if parts else ""
 
 
 def comparison(each: Comparison) -> str:
@@ -125,18 +128,18 @@ def comparison(each: Comparison) -> str:
     )
     table = each.table().query("n_classes > 0")
     where = describe({axis: value for axis, value in shared.items() if value != ""})
-    lines = [f"A is {a}, and B is {b}{f', at {where}' * bool(where)}.", ""]
+    lines = [f"A is {a}, and B is {b}{f', at {where}' if where else ''}.", ""]
     if table.empty:
         return f"{lines[0]} They have no class in common."
     shown = {
         "measure": table["measure"],
-        "A": _formatted(table["mean_a"], "{:.4g}"),
-        "B": _formatted(table["mean_b"], "{:.4g}"),
-        "B − A": _formatted(table["difference"], "{:+.3g}"),
+        "A": formatted(table["mean_a"], "{:.4g}"),
+        "B": formatted(table["mean_b"], "{:.4g}"),
+        "B − A": formatted(table["difference"], "{:+.3g}"),
         "95% interval": _intervals(table["ci_low"], table["ci_high"], "{:+.3g}"),
     }
     if table["r_difference"].notna().any():
-        shown["r in A"], shown["r in B"] = (_formatted(table[x], "{:+.2f}") for x in ("r_a", "r_b"))
+        shown["r in A"], shown["r in B"] = (formatted(table[x], "{:+.2f}") for x in ("r_a", "r_b"))
         shown["their difference"] = _intervals(table["r_ci_low"], table["r_ci_high"], "{:+.2f}")
     lines += columns(shown, right=["A", "B", "B − A", "r in A", "r in B"])
     note = "* The interval excludes zero. It covers other classes like these, and other seeds."
@@ -150,7 +153,7 @@ def comparison(each: Comparison) -> str:
     changes = each.by_class(measure or table["measure"].iloc[0])[:_CHANGED]
     if changes["difference"].any():
         most = {"class": changes["label"].astype(str)}
-        most |= {name.upper(): _formatted(changes[name], "{:.3g}") for name in "ab"}
+        most |= {name.upper(): formatted(changes[name], "{:.3g}") for name in "ab"}
         lines += ["", f"The classes whose {changes['measure'].iloc[0]} changed most"]
         lines += [f"  {line}" for line in columns(most, right=["A", "B"])]
     return "\n".join(lines)
@@ -162,12 +165,12 @@ def balance(name: str, result: Balance, budget: float) -> str:
     steps = np.isclose(curve["strength"] * 20, (curve["strength"] * 20).round())
     curve = curve[steps | curve["chosen"]]
     shown = {
-        "strength": _formatted(curve["strength"], "{:.3f}"),
-        "expected cost": _formatted(100 * curve["expected_cost"], "{:.2f}"),
-        "mean": _formatted(100 * curve["mean_accuracy"], "{:.1f}"),
-        "worst tenth": _formatted(100 * curve["worst_tenth"], "{:.1f}"),
-        "riskiest tenth": _formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
-        "": ["chosen" * each for each in curve["chosen"]],
+        "strength": formatted(curve["strength"], "{:.3f}"),
+        "expected cost": formatted(100 * curve["expected_cost"], "{:.2f}"),
+        "mean": formatted(100 * curve["mean_accuracy"], "{:.1f}"),
+        "worst tenth": formatted(100 * curve["worst_tenth"], "{:.1f}"),
+        "riskiest tenth": formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
+        "": ["chosen" if each else "" for each in curve["chosen"]],
     }
     judged = "held-out" if result.judged_on_held_out else "training"
     lines = [f"{name}: accuracy in points, on {judged} rows that the offsets were not fitted to"]
@@ -178,7 +181,7 @@ def balance(name: str, result: Balance, budget: float) -> str:
 def balance_in_words(result: Balance, budget: float) -> str:
     first, chosen = result.curve.iloc[0], result.curve[result.curve["chosen"]].iloc[0]
     fitted = "training data and held-out labels" if result.used_held_out else "training data alone"
-    within = f"a budget of {budget:g} point{'s' * (budget != 1)}"
+    within = "a budget of 1 point" if budget == 1 else f"a budget of {budget:g} points"
     if not result.strength:
         verdict = f"Within {within}, {fitted} show nothing to gain, so the offsets are zero."
     else:
@@ -195,14 +198,9 @@ def balance_in_words(result: Balance, budget: float) -> str:
     )
 
 
-def _formatted(values: pd.Series, form: str) -> list[str]:
-    return ["–" if math.isnan(value) else form.format(value) for value in values]
-
-
 def _intervals(lows: pd.Series, highs: pd.Series, form: str) -> list[str]:
-    return [
-        "–"
-        if math.isnan(low)
-        else f"{form} to {form}".format(low, high) + " *" * bool(low * high > 0)
-        for low, high in zip(lows, highs, strict=True)
-    ]
+    texts = []
+    for low, high in zip(lows, highs, strict=True):
+        text = "–" if math.isnan(low) else f"{form.format(low)} to {form.format(high)}"
+        texts.append(f"{text} *" if low * high > 0 else text)
+    return texts

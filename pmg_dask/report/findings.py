@@ -37,10 +37,10 @@ def findings(view: ResultsView) -> list[str]:
     datasets = table["dataset"] if "dataset" in table else pd.Series("", table.index)
     paragraphs = []
     for dataset, rows in table.groupby(datasets, sort=False):
-        decided = rows[~rows["group"].isin(unordered)]
+        decided = rows[~rows["number"].isin(unordered)]
         own = _of_models(view, decided, name_them=len(decided) < len(rows)) if len(decided) else []
-        if len(others := rows[rows["group"].isin(unordered)]):
-            axes = dict.fromkeys(axis for i in others["group"] for axis in unordered[i])
+        if len(others := rows[rows["number"].isin(unordered)]):
+            axes = dict.fromkeys(axis for i in others["number"] for axis in unordered[i])
             own += _of_unordered(view, others, list(axes))
         paragraphs += [f"On {dataset}: {text}" if dataset else text for text in own]
     return paragraphs
@@ -61,12 +61,12 @@ def in_brief(view: ResultsView) -> list[str]:
             f"The paper's claim on {claim} ({name})" if claim else f"That more {name} is worse"
         )
         lines.append(f"{subject}: {_tally(rows['verdict'])}.")
-    return [*lines, *filter(None, [_of_same_rows(view.groups[i] for i in table["group"])])]
+    return [*lines, *filter(None, [_of_same_rows(view.groups[i] for i in table["number"])])]
 
 
 def _of_models(view: ResultsView, table: pd.DataFrame, name_them: bool) -> list[str]:
     """The findings of one dataset, from one group per model."""
-    numbers = list(dict.fromkeys(table["group"]))
+    numbers = list(dict.fromkeys(table["number"]))
     groups = [view.groups[i] for i in numbers]
     where = _where(groups)
     if name_them:  # the dataset has other models too
@@ -95,7 +95,7 @@ def _of_unordered(view: ResultsView, table: pd.DataFrame, axes: Sequence[str]) -
         f"so none is taken as the last.{remedy}"
     ]
     for _, rows in table.groupby(list(axes), sort=False):
-        groups = [view.groups[i] for i in dict.fromkeys(rows["group"])]
+        groups = [view.groups[i] for i in dict.fromkeys(rows["number"])]
         parts = [
             f"{each['claim'].iloc[0] or name} {_tally(each['verdict'])}"
             + (f" ({name}: r = {_span(each['pearson_r'])})" if (each["note"] == "").any() else "")
@@ -103,7 +103,7 @@ def _of_unordered(view: ResultsView, table: pd.DataFrame, axes: Sequence[str]) -
             if each["claim"].iloc[0] or not rows["claim"].any()
         ]
         paragraphs.append(f"At {_where(groups)}: {'; '.join(parts)}.")
-    return [*paragraphs, *filter(None, [_of_same_rows(view.groups[i] for i in table["group"])])]
+    return [*paragraphs, *filter(None, [_of_same_rows(view.groups[i] for i in table["number"])])]
 
 
 def _of_measure(rows: pd.DataFrame, where: str) -> str:
@@ -149,7 +149,7 @@ def _of_measure(rows: pd.DataFrame, where: str) -> str:
 
 def _of_controls(rows: pd.DataFrame) -> str:
     """What becomes of a relation that these models show."""
-    if not (names := _listed(name for each in rows["controls"] for name in each.split())):
+    if not (names := _listed(name for each in rows["controls"] for name in each)):
         return "" if rows["measure"].iloc[0] in BASELINES else "No simpler measure was held fixed."
     if (rows := rows[rows["partial_r"].notna()]).empty:
         return f"There are too few classes to hold {names} fixed."
@@ -233,15 +233,12 @@ def _of_same_rows(groups: Iterable[Group]) -> str:
 
 def _of_likeness(groups: Sequence[Group]) -> str:
     accuracies = [mean_over_seeds(each.accuracy, np.isfinite(each.accuracy)) for each in groups]
-    correlations = []
-    for a, b in itertools.combinations(accuracies, 2):
-        a, b = a[both := np.isfinite(a + b)], b[both]
-        if len(a) >= formulas.LEAST and not formulas.is_constant(a) and not formulas.is_constant(b):
-            correlations.append(formulas.pearson(a, b))
-    if not correlations or max(correlations) < _ALIKE:
+    pairs = itertools.combinations(accuracies, 2)
+    correlations = pd.Series([formulas.pearson_where_known(a, b) for a, b in pairs], dtype=float)
+    if not (correlations >= _ALIKE).any():
         return ""
     return (
-        f"The models' class accuracies correlate at {_span(pd.Series(correlations), '{:.2f}')}: "
+        f"The models' class accuracies correlate at {_span(correlations, '{:.2f}')}: "
         "they find the same classes hard, so they are not independent replications."
     )
 
@@ -271,7 +268,7 @@ def _accuracy_split(group: Group) -> str:
 
 
 def _tally(verdicts: pd.Series) -> str:
-    """Such as "holds in 2 of 3 models, and not found in 1"."""
+    """Such as "holds in 2 of 3 models, not found in 1"."""
     counts = verdicts.value_counts()
     if len(counts) == 1:
         return f"{counts.index[0]}{_among(verdicts == verdicts.iloc[0])}"

@@ -19,6 +19,7 @@ import xarray as xr
 from pmg_dask._base.files import Folder, Location
 from pmg_dask.analysis.controls import BASELINES, Names
 from pmg_dask.analysis.correlation import PERMUTATIONS
+from pmg_dask.analysis.groups import short_names
 from pmg_dask.errors import StoreError
 from pmg_dask.report import charts, class_charts, page_classes, terminal
 from pmg_dask.report.findings import HEADLINES, findings
@@ -97,14 +98,15 @@ def write_report(
             "picture": class_charts.picture(),
             "overlaps": class_charts.overlap_map(),
             "balance": class_charts.balance_curve(),
-            "side_by_side": class_charts.side_by_side(),
+            "side_by_side": class_charts.one_against_another(),
         },
         "meanings": {name: view.meaning(name) for name in order},
         "main": main_measures(order),
         "axes": view.axes,
+        "names_without_split": short_names([each.axes for each in view.groups], without=["split"]),
         "groups": [_group(view, i, rows) for i, rows in table.groupby("number")],
         "models": page_classes.models(report, samples),
-        "samples": samples.found,
+        "samples": samples.shown,
         "diagrams": diagrams,
         "taus": {name: settings[name] for name in ("fine_tau", "tau")},
         "least_p": 1 / (PERMUTATIONS + 1),
@@ -122,8 +124,8 @@ def write_report(
         odd_rows=terminal.odd_cells(dataset, _ODD_CELLS),
         overviews=overviews,
         baselines=_baselines(leading),
-        controls=dict.fromkeys(" ".join(leading["controls"]).split()),
-        diagnosed=bool(report.diagnoses),
+        controls=dict.fromkeys(name for each in leading["controls"] for name in each),
+        diagnosed=bool(view.diagnoses),
         has_store=bool(report.runs),
         has_samples=bool(images or texts),
         several=len(view.groups) > 1,
