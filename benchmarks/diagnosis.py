@@ -8,8 +8,8 @@ from scipy.special import softmax
 import pmg_dask as pmg
 from benchmarks.common import show, timed
 from benchmarks.studies import Split, everything, pairs, turns
-from pmg_dask.analysis.tables import rows_table
 from pmg_dask.diagnosis.classes import diagnoses
+from pmg_dask.diagnosis.tables import rows_table
 
 
 def analysed(split, name, measures="purity"):

@@ -33,6 +33,12 @@ def pytest_configure(config):
         os.environ.setdefault("MKL_NUM_THREADS", "1")
 
 
+def pytest_runtest_setup(item):
+    """Before any fixture, since some take long."""
+    if item.get_closest_marker("servers") and not os.environ.get("PMG_TEST_SERVERS"):
+        pytest.skip("needs SLURM, Kubernetes and S3 servers: run it under .ci/servers")
+
+
 @pytest.fixture(autouse=True)
 def _sound_gpus(pytestconfig):
     """A kernel's fault fails the test that caused it, and no other."""

@@ -47,7 +47,7 @@ def carried_table(dataset: xr.Dataset, name: str) -> pd.DataFrame:
     """The entries of the Dataset's cells, in their order, each beginning with its cell's axes."""
     if CELL_ID not in dataset or name not in table_names(dataset):
         raise InputError(f"this Dataset has lost its table {name!r}: keep {CELL_ID} and the attrs")
-    cells = cell_table(dataset, [CELL_ID]).astype({CELL_ID: np.int64})
+    cells = cell_table(dataset, [CELL_ID]).astype({CELL_ID: np.int64}).infer_objects()
     covered = _decoded(dataset.attrs[_COVERED])[CELL_ID]
     if not cells[CELL_ID].is_unique or not cells[CELL_ID].isin(covered).all():
         raise InputError(

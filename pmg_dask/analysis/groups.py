@@ -191,7 +191,8 @@ def groups(dataset: xr.Dataset, also: Sequence[str] = ()) -> list[Group]:
         for name in (*_REQUIRED, *_OPTIONAL, *names, *(f"{name}_se" for name in names))
         if name in dataset
     }
-    count = len(columns["n_samples"])
+    if not (count := len(columns["n_samples"])):
+        raise InputError("this selection of the results has no cells")
     seed_of, label_of = (index.get(axis, np.zeros(count, int)) for axis in ("seed", "label"))
     labels = dataset.sizes.get("label", 1)
     coords = {axis: dataset[axis].values.tolist() for axis in axes}

@@ -45,6 +45,8 @@ def extract_texts(
     table, splits = _labelled(texts, labels, encoding, unlabelled, say)
     if split and len(splits) > 1 and split not in splits:
         raise InputError(f"{texts} has the splits {', '.join(splits)}: give --split one of them")
+    if split and all(map(is_training, splits)) and not is_training(split):
+        raise InputError(f"the rows of {texts} are of a training split: leave --split out")
     if split:
         splits = {split: splits.get(split, next(iter(splits.values())))}
     loaded = load_text_model(model, own_pooling=not options.get("pooling"))

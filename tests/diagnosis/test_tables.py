@@ -123,3 +123,8 @@ def test_the_role_of_a_split():
     }
     for role, splits in names.items():
         assert set(map(role_of, splits)) == {role}
+
+
+def test_a_selection_of_nothing(results):
+    with pytest.raises(pmg.InputError, match="no cells"):
+        pmg.table(results.sel(model=[]), "verdicts")

@@ -128,6 +128,8 @@ def test_labels_follow_the_importers_rules(models, table, tmp_path):
     table.assign(label=[-1, 1] * 30).to_csv(tmp_path / "t.csv")
     assert command(*common, "--store", tmp_path / "s").code == 0
     assert stored(tmp_path / "s", split="test").labels.tolist()[:2] == ["1", "-1"]
+    table[:45].to_csv(tmp_path / "t.csv")
+    assert "training split" in refused(*common, "--store", tmp_path / "s", "--split", "test")
 
 
 def test_a_recorder_measures_and_logs(tmp_path):

@@ -1,4 +1,3 @@
-import os
 import sys
 from contextlib import ExitStack
 
@@ -24,12 +23,6 @@ def long_store(tmp_path_factory):
 def undisturbed(long_store):
     process("run", long_store, "--out", long_store.parent / "r", "--cluster", "local")
     return pmg.open_results(long_store.parent / "r")
-
-
-@pytest.fixture(autouse=True)
-def _servers(request):
-    if request.node.get_closest_marker("servers") and not os.environ.get("PMG_TEST_SERVERS"):
-        pytest.skip("needs SLURM, Kubernetes and S3 servers: run it under .ci/servers")
 
 
 @pytest.fixture

@@ -124,6 +124,7 @@ def test_progress_never_goes_back_and_shows_no_variant(store, tmp_path, client, 
     pages = []
     monkeypatch.setattr(LivePage, "show", lambda self, html, state: pages.append(html))
     monkeypatch.setattr("pmg_dask.pipeline.progress._PAGE_SECONDS", 0)
+    monkeypatch.setattr("pmg_dask.pipeline.progress._PAGE_SHARE", 1e9)
     options = {"measures": "tle", "sensitivity": {"k": [4, 40]}, "progress": False}
     found = pmg.sweep(store, tmp_path / "r", client, **options)
     shares = [float(re.search(r'id="overall" max="1" value="([^"]+)', x)[1]) for x in pages]

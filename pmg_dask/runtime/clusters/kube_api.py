@@ -67,7 +67,7 @@ class Api:
                 if status != 429 and status < 500:
                     raise fault from error
             except Exception as error:  # kr8s passes on whatever its transport or kubeconfig raises
-                fault = ApiFault(f"cannot reach Kubernetes: {error or type(error).__name__}")
+                fault = ApiFault(f"cannot reach Kubernetes: {str(error) or type(error).__name__}")
                 if is_first or not isinstance(error, httpx.TransportError | kr8s.APITimeoutError):
                     raise fault from error
             if time.monotonic() > deadline:
