@@ -27,7 +27,7 @@ PARTS = {
     "growth": ("whole_runs", False),
     "scaling": ("sweeps", True),
     "overhead": ("sweeps", False),
-    "gpu": ("sweeps", True),
+    "gpu": ("gpu", True),
 }
 
 

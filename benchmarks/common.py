@@ -20,12 +20,12 @@ PER_CLASS = [name for name in DEFAULTS if name not in ("purity", "margin", "loss
 ONLY_PER_CLASS = ["--measures", ",".join(PER_CLASS)]
 
 
-def synthetic(n, p, seed=0):
+def synthetic(n, p, seed=0, xp=np):
     """Like a ReLU layer's output: a decaying spectrum, and rows of unequal length."""
-    rng = np.random.default_rng(seed)
-    latent = rng.standard_normal((n, 96), "f4") / np.arange(1, 97, dtype="f4") ** 0.6
-    x = latent @ rng.standard_normal((96, p), "f4") * rng.lognormal(0, 0.2, (n, 1))
-    return np.maximum(x + 1, 0).astype("f2")
+    rng = xp.random.default_rng(seed)
+    latent = rng.standard_normal((n, 96), "f4") / xp.arange(1, 97, dtype="f4") ** 0.6
+    x = latent @ rng.standard_normal((96, p), "f4") * xp.exp(0.2 * rng.standard_normal((n, 1)))
+    return xp.maximum(x + 1, 0).astype("f2")
 
 
 def classes(n, p, count):

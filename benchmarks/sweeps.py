@@ -1,27 +1,20 @@
-"""Sweeps on a cluster that is already up: scaling, overhead, and the GPU."""
+"""Sweeps on a cluster that is already up: scaling and overhead."""
 
-import multiprocessing
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 from dask.system import CPU_COUNT
 from distributed import get_task_stream
 
 import pmg_dask as pmg
-from benchmarks import peers
 from benchmarks.common import (
     ONLY_PER_CLASS,
     PER_CLASS,
     PMG,
-    classes,
     fill_store,
-    many_classes,
     process,
     show,
-    synthetic,
     timed,
 )
 from pmg_dask.plan.cost import Demand
@@ -87,52 +80,3 @@ def overhead(quick):
                 "rerun s": process(words)[0],
             }
         show("Small cells (40 × 16) through `pmg run`", rows)
-
-
-def gpu(quick):
-    import cupy
-
-    x = classes(5000, 512, 1)[1][0]
-    pmg.diagram(cupy.asarray(x))
-    (ours, bars), (theirs, expected) = (
-        timed(lambda: pmg.diagram(cupy.asarray(x))),
-        timed(peers.redzed, x),
-    )
-    assert peers.same_bars(bars, expected)
-    rows = [{"work": "H1 of 5000 × 512", "seconds": ours, "peer": theirs, "ratio": theirs / ours}]
-    wide = cupy.asarray(synthetic(20_000, 768))
-    rows.append({"work": "tle of 20,000 × 768", "seconds": timed(pmg.measure, wide, "tle")[0]})
-    run = cupy.concatenate(
-        [cupy.asarray(synthetic(20_000, 2048, i)) for i in range(4 if quick else 64)]
-    )
-    seconds, _ = timed(lambda: pmg.neighbours(run, 10)[0].get())
-    rows.append({"work": f"neighbours of {len(run):,} × 2,048", "seconds": seconds})
-    wide = run = None
-    cupy.get_default_memory_pool().free_all_blocks()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        small = fill_store(folder / "small", 1, 10, 100, 500, 512)
-        large = fill_store(folder / "large", 7, 10, 100, 500, 512)
-        with warm_cluster(folder, "cuda", max(1, CPU_COUNT - 2), small) as client:
-            runs = [sweep_seconds(folder, small, client) for _ in range(3)]
-            study, _ = sweep_seconds(folder, large, client)
-        ours, found = np.median([seconds for seconds, _ in runs]), runs[0][1]
-        clouds = [
-            x for i in range(10) for x in many_classes(500, 512, 100, i)[0].reshape(100, 500, -1)
-        ]
-        with multiprocessing.get_context("spawn").Pool(CPU_COUNT) as pool:
-            pool.map(peers.best_stack, clouds[: 4 * CPU_COUNT], 1)
-            start = time.perf_counter()
-            expected = pool.map(peers.best_stack, clouds, 4)
-            theirs = time.perf_counter() - start
-        cells = found[list(expected[0])].to_dataframe().to_dict("records")
-        assert all(map(peers.same_measures, cells, expected))
-        rows.append(
-            {"work": "1,000 classes", "seconds": ours, "peer": theirs, "ratio": theirs / ours}
-        )
-        rows.append({"work": "7,000 classes", "seconds": study})
-        command = process(
-            [*PMG, "run", large, "--out", folder / "r", "--cluster", "cuda", *ONLY_PER_CLASS]
-        )[0]
-        rows.append({"work": "7,000 classes by `pmg run`, from start to end", "seconds": command})
-    show(f"{found.attrs['devices']} and {CPU_COUNT} cores; classes of 500 × 512", rows)
