@@ -116,11 +116,13 @@ def test_a_second_sweep_on_one_folder_is_turned_away(long_store, out, undisturbe
 
 @pytest.mark.servers
 def test_a_full_disk(long_store, out, assert_resumes):
+    """It has room for the kNN graphs, which come first, and for a part of the measures."""
     out.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=700k", "tmpfs", out], check=True)
+    size = sum(file.stat().st_size for file in long_store.parent.glob("r/graphs/*")) + 900_000
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", out], check=True)
     try:
         assert "No space left" in refused("run", long_store, "--out", out, *LOCAL)
-        subprocess.run(["mount", "-o", "remount,size=50m", out], check=True)
+        subprocess.run(["mount", "-o", "remount,size=100m", out], check=True)
         assert 0 < assert_resumes() < 400
     finally:
         subprocess.run(["umount", out], check=True)

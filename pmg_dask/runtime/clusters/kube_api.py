@@ -159,7 +159,11 @@ class Api:
                     await client.send(message[1:])
 
         where = {"namespace": self._namespace, "url": f"pods/{pod}/portforward"}
-        websocket = self._api.open_websocket(**where, params={"ports": str(port)})
+        websocket = self._api.open_websocket(
+            **where,
+            params={"ports": str(port)},
+            max_message_size_bytes=2**20,  # the default has no room for 64 KiB and their channel
+        )
         with suppress(Exception):  # the client sees its connection close
             async with client, websocket as socket, anyio.create_task_group() as tasks:
                 tasks.start_soon(send)
