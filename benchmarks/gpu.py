@@ -93,7 +93,7 @@ def sweeps():
         expected = pool.map(peers.best_stack, each, 4)
         theirs = time.perf_counter() - start
     cells = found[list(expected[0])].to_dataframe().to_dict("records")
-    assert all(map(peers.same_measures, cells, expected))
+    assert all(map(peers.same_measures, cells, expected, strict=True))
     return [
         {"work": "1,000 classes, cluster up", "seconds": ours, "peer": theirs},
         {"work": "7,000 classes, cluster up", "seconds": study},

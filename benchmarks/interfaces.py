@@ -70,7 +70,7 @@ def small(quick):
     pmg.analyze(x[:500], labels[:500])
     stack, expected = timed(lambda: [peers.best_stack(each) for each in clouds], patience=0)
     seconds, found = timed(lambda: [pmg.measure(each) for each in clouds])
-    assert all(map(peers.same_measures, found, expected))
+    assert all(map(peers.same_measures, found, expected, strict=True))
     times = {"measure": seconds}
     times["analyze"] = timed(lambda: pmg.analyze(x, labels, predictions, measures=PER_CLASS))[0]
     with tempfile.TemporaryDirectory() as name:

@@ -31,7 +31,7 @@ def compare(name, clouds):
         return np.mean(times), results
 
     def check(same, ours, theirs):
-        assert all(map(same, ours, theirs)), f"the answers differ for {name}"
+        assert all(map(same, ours, theirs, strict=True)), f"the answers differ for {name}"
 
     n, p = clouds[0].shape
     (everything, measures), (h1, bars) = mean_time(pmg.measure), mean_time(pmg.diagram)

@@ -1,7 +1,5 @@
 """The demo's study: small networks trained on scikit-learn's bundled handwritten digits."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The estimators of intrinsic dimension, in scikit-learn's form."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any, ClassVar, Self
 

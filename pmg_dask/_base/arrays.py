@@ -1,7 +1,5 @@
 """NumPy or CuPy: which one an array belongs to, and moving between them."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import sys
@@ -9,13 +7,13 @@ import tempfile
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from pmg_dask.errors import InputError
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy or CuPy array."""
 
 

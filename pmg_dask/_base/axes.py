@@ -1,7 +1,5 @@
 """The axes that place a run in a study, and the variables that describe a cell."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -5,8 +5,6 @@ multiply the cells. So each is an attribute, in Arrow's format, which Zarr and N
 entry names its cell by `cell_id`, and so follows any selection or relabelling of the Dataset.
 """
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Mapping
 

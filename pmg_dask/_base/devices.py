@@ -1,19 +1,14 @@
 """Sharing GPUs with the caller: working on an array's own device, and giving memory back."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from pmg_dask._base.arrays import device_namespace, on_gpu
 from pmg_dask.errors import ClusterError, explain
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _MOST_SCRATCH = 3 * 2**29
 
@@ -37,7 +32,7 @@ def scratch_limit(gpu_memory: int) -> int:
     return min(_MOST_SCRATCH, gpu_memory // 16)
 
 
-def on_own_device(function: Callable[P, T]) -> Callable[P, T]:
+def on_own_device[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Run a public function on the GPU that holds its first argument, if one does."""
     first = next(iter(inspect.signature(function).parameters))
 

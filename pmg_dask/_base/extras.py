@@ -1,7 +1,5 @@
 """Saying which extra to install, before an import of one of its libraries fails."""
 
-from __future__ import annotations
-
 import importlib.util
 
 from pmg_dask.errors import PmgError

@@ -1,7 +1,5 @@
 """A folder on any fsspec file system, whose files appear whole or not at all."""
 
-from __future__ import annotations
-
 import os
 import re
 import uuid
@@ -9,14 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
 from pmg_dask.errors import StoreError
 
-Location: TypeAlias = str | os.PathLike[str]
+type Location = str | os.PathLike[str]
 """A path or an fsspec URL."""
 
-T = TypeVar("T")
 
 UNCACHED = {"use_listings_cache": False}
 """Options for fsspec, without which a process never sees the files that others add."""
@@ -100,7 +96,7 @@ class Folder:
     def remove_files(self, names: Sequence[str]) -> None:
         list(self._for_each(self.remove, names))
 
-    def _for_each(self, function: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+    def _for_each[T](self, function: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
         """An object store takes long over each request, so several are made at once."""
         if self.local:
             yield from map(function, names)

@@ -4,11 +4,9 @@ Where runs have seeds or epochs of their own, nearly all of the grid is empty. I
 hold only the cells, and fill in the rest when they are read, as xarray's variables on disk do.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +16,7 @@ from xarray.core import indexing
 
 from pmg_dask.errors import InputError
 
-Index: TypeAlias = dict[str, np.ndarray]
+type Index = dict[str, np.ndarray]
 """For each axis, every cell's position on it."""
 
 _SMALL_GRID = 2**17

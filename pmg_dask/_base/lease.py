@@ -5,8 +5,6 @@ may hold for one node only. So whoever wants the folder writes a file of their o
 the folder if there is no other. A holder rewrites the file as a sign of life.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import random

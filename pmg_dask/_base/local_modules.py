@@ -5,8 +5,6 @@ They are found without running the code: a function may import one only when it 
 model's file may run only on a worker.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 import sysconfig
@@ -18,11 +16,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 from modulefinder import ModuleFinder
 from pathlib import Path
 from types import CodeType
-from typing import TypeAlias
 
 import xxhash
 
-Modules: TypeAlias = dict[str, Path]
+type Modules = dict[str, Path]
 """Source files, by the names under which they are imported."""
 
 _LOCK = threading.Lock()
@@ -85,7 +82,7 @@ def names_imported(file: Path, package: str = "") -> tuple[str, ...]:
 def _names_imported(file: Path, version: object, package: str) -> tuple[str, ...]:
     try:
         code = compile(file.read_bytes(), file, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError):  # running the file will say so
+    except SyntaxError, ValueError:  # running the file will say so
         return ()
     return tuple(names_in_code(code, package))
 

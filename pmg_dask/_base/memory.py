@@ -1,7 +1,5 @@
 """The memory that this process may use, which in a job or a container is less than the host's."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,19 +1,15 @@
 """Each setting is typed and described once, in its `Section`. This shows that to `help`."""
 
-from __future__ import annotations
-
 import inspect
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
 from pmg_dask._base.validation import Section
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _WIDTH = 92
 
@@ -46,7 +42,7 @@ def type_text(annotation: Any) -> str:
     return str(annotation.__name__)
 
 
-def described(
+def described[F: Callable[..., Any]](
     section: type[Section], only: Sequence[str] | None = None, **texts: str
 ) -> Callable[[F], F]:
     """Spell out a function's `**settings`, in its signature and in its docstring.

@@ -1,7 +1,5 @@
 """The role of a split, which its name decides, here and nowhere else."""
 
-from __future__ import annotations
-
 import re
 from enum import Enum, auto
 

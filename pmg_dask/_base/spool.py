@@ -1,7 +1,5 @@
 """Matrices that need not fit in memory."""
 
-from __future__ import annotations
-
 import io
 import math
 import tempfile

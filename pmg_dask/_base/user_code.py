@@ -1,7 +1,5 @@
 """The user's own code: loading `file.py:name` or `module:name`, and telling when it has changed."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import inspect

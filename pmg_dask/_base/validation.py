@@ -1,7 +1,5 @@
 """Checking settings, and saying in one line what is wrong with them."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self

@@ -1,7 +1,5 @@
 """Where class sizes differ: the results by head, middle and tail."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A verdict on each of the paper's three claims, for each model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,11 +1,9 @@
 """Two models, layers or epochs, compared class by class."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +18,7 @@ from pmg_dask.analysis.groups import Group, groups, mean_over_seeds, measure_nam
 from pmg_dask.analysis.resampling import Interval
 from pmg_dask.errors import InputError
 
-Side: TypeAlias = str | int | Mapping[str, Any]
+type Side = str | int | Mapping[str, Any]
 
 _NAMED = 3
 _NO_INTERVAL = Interval(math.nan, math.nan, math.nan, math.nan)

@@ -1,10 +1,7 @@
 """What a measure adds to simpler ones, which are held fixed as controls."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -16,7 +13,7 @@ from pmg_dask.measures import builtin
 
 BASELINES = (*builtin.BASELINES, LOG_SIZE)
 
-Names: TypeAlias = str | Iterable[str] | None
+type Names = str | Iterable[str] | None
 
 
 def chosen_variables(dataset: xr.Dataset, kind: str, names: str | Iterable[str]) -> list[str]:

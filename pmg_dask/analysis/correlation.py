@@ -1,7 +1,5 @@
 """Correlating each measure with accuracy, across classes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

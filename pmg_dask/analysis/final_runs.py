@@ -1,7 +1,5 @@
 """Which of a model's layers, epochs and splits its findings rest on."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

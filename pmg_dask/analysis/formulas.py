@@ -4,8 +4,6 @@ These restate `scipy.stats`, which takes half a second to import and cannot shar
 permutations among measures. The tests hold them to it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

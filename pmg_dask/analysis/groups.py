@@ -1,7 +1,5 @@
 """Pairing each measure with accuracy. The class is the unit, so seeds are averaged first."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple

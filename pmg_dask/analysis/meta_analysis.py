@@ -1,7 +1,5 @@
 """One correlation for all the models of a study."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -4,18 +4,16 @@ It could have had other classes, and other seeds. Tables here have shape (seeds,
 for a cell that is missing.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from pmg_dask.analysis import formulas
 from pmg_dask.analysis.groups import mean_over_seeds
 
-Tables: TypeAlias = tuple[np.ndarray, np.ndarray]
+type Tables = tuple[np.ndarray, np.ndarray]
 """A measure, and the accuracy."""
 
 

@@ -1,7 +1,5 @@
 """How the correlations move when k, τ or the sample size does."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

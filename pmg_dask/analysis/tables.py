@@ -1,7 +1,5 @@
 """Results as flat tables, and those as files."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The application, to which each module of this package adds its commands."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path

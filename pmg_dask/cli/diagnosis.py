@@ -1,7 +1,5 @@
 """Which classes will fail, how two models differ, and what helps."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

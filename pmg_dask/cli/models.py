@@ -1,7 +1,5 @@
 """From images and texts to embeddings."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any
 

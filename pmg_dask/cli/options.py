@@ -1,7 +1,5 @@
 """Options: those that several commands take, groups of them, and their help."""
 
-from __future__ import annotations
-
 import inspect
 import pkgutil
 import sys

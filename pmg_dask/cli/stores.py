@@ -1,7 +1,5 @@
 """Filling a store, and looking into it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated

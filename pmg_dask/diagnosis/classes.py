@@ -1,7 +1,5 @@
 """Each model's classes, by risk: their rivals, their likely accuracy, and what stands out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Whether a class falls apart: the connected components of its kNN graph."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask.measures.outcome import Outcome

@@ -1,7 +1,5 @@
 """The confusion matrix of a run's predictions, without its diagonal and its zeros."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask.measures.outcome import Outcome

@@ -1,7 +1,5 @@
 """Duplicates and near-duplicates within a run, and data leakage from its training split."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

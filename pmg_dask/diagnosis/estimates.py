@@ -5,8 +5,6 @@ counts are binomial. Neither the curve nor the scatter about it is known, and bo
 intervals.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

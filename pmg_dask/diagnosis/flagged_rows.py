@@ -1,7 +1,5 @@
 """The table of rows that a person should look at, which every check of rows adds to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Label noise: the rows whose labels are likely to be wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

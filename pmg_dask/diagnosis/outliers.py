@@ -1,7 +1,5 @@
 """Outliers: rows that are far from their neighbours, and the wild ones that screening left out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A sentence on each class: what was measured that may make it weak."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

@@ -5,8 +5,6 @@
 Without scores, it is the impurity alone.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

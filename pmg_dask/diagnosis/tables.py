@@ -1,7 +1,5 @@
 """The tables that the steps of the diagnosis fill, as users get them."""
 
-from __future__ import annotations
-
 import pandas as pd
 import xarray as xr
 

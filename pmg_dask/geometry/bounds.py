@@ -8,8 +8,6 @@ the length of the rest give a shorter product, which is still a lower bound. So 
 product on a GPU's tensor cores, with more taken off for rounding.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

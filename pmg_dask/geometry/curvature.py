@@ -5,8 +5,6 @@ eigenvectors of their centred Gram matrix give directly. The fits use those unit
 they are, which keeps them well conditioned, and rescale θ afterwards.
 """
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array, namespace
 from pmg_dask.geometry.linalg import NEARLY_ZERO, determinant, dot, least_squares, top_eigenpairs
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods, load

@@ -1,7 +1,5 @@
 """The paper's curvature estimator taken literally, for comparison with the default ones."""
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array, namespace
 from pmg_dask.geometry.curvature import RANK_CUTOFF
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods

@@ -3,8 +3,6 @@
 The penalty in `models` runs the `@inline` formulas here on torch tensors.
 """
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array, namespace
 from pmg_dask.geometry.neighbourhoods import Neighbourhoods, load
 from pmg_dask.kernels import Scratch, inline, lane_kernel

@@ -8,8 +8,6 @@ ties that rounding would break, is reported as `too_fine`.
 Non-negative floats order like their bits, so the kernels compare them as integers.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

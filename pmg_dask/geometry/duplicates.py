@@ -7,8 +7,6 @@ In real classes the closest pair is at least 0.04 of the usual distance to a nea
 no five rows are within 0.24 of it.
 """
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Small dense linear algebra for lane kernels: every item takes the same steps."""
 
-from __future__ import annotations
-
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import Real, Reals, by_precision, fabs, real, sqrt, where
 

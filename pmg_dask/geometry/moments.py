@@ -1,7 +1,5 @@
 """Means and variances: the baselines against which geometry is judged."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask._base.arrays import namespace, to_host

@@ -6,8 +6,6 @@ search, whatever the blocks or their order. Among the queries themselves, each p
 of its sides.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask._base.arrays import Array, for_kernels, namespace, on_gpu, to_host

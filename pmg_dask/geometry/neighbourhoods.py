@@ -1,7 +1,5 @@
 """The distances within each point's neighbourhood, which dimension and curvature read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Rows that would distort a cloud's geometry: its duplicates, and its wild outliers."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -6,8 +6,6 @@ neighbours, and only lists the rows. In real classes, rows lie between 0.4 and 3
 distance from the centre.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

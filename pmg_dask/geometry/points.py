@@ -1,7 +1,5 @@
 """A cloud as screening sees it: without all its distances, in time that grows with its size."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

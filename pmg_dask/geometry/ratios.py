@@ -1,7 +1,5 @@
 """Intrinsic dimension from the ratio of two neighbours' distances. Both are NaN if none differs."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A cloud's shape as a whole: its volume, principal axes and convexity."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask.geometry.spectrum import smaller_product, variances

@@ -1,7 +1,5 @@
 """The eigenvalues of a cloud's covariance, and what they say of its dimension."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

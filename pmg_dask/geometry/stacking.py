@@ -1,7 +1,5 @@
 """Several clouds in one padded array, ready for the distance product."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType

@@ -1,7 +1,5 @@
 """Sums over a row, in float64, for kernels. In a team kernel, the members share the terms."""
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import inline_sum
 from pmg_dask.kernels.primitives import member, team_size, team_sum, wide

@@ -4,8 +4,6 @@ Sorting by insertion mispredicts a branch at every step. Here a cheap limit leav
 candidates than are wanted, and each finds its place by counting the smaller ones, 64 at a time.
 """
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import Scratch, inline, kernel
 from pmg_dask.kernels.primitives import (

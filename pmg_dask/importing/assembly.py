@@ -1,7 +1,5 @@
 """From a run's files to its arrays: shards put end to end, and splits taken apart."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace

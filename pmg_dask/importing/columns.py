@@ -1,7 +1,5 @@
 """Tables of any format, as named columns that stream in batches."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Files of labels, predictions and the like that lie beside the embeddings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path

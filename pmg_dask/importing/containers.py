@@ -1,7 +1,5 @@
 """Files of named arrays. Each reader gives, by name, a function that opens one of them."""
 
-from __future__ import annotations
-
 import pickle
 import shutil
 import tempfile
@@ -11,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 
@@ -23,7 +21,7 @@ from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.faults import explaining
 from pmg_dask.importing.roles import Hints
 
-Arrays: TypeAlias = dict[str, Callable[[], Any]]
+type Arrays = dict[str, Callable[[], Any]]
 
 ALONE = ""
 """The name of an array that is a whole file."""

@@ -1,7 +1,5 @@
 """CSV and its relatives: finding the table in the text, and streaming it."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Turning what a format's library raises into one clear line. Our own errors pass through."""
 
-from __future__ import annotations
-
 import json
 import sys
 import zipfile

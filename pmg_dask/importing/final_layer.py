@@ -1,7 +1,5 @@
 """Logits from a linear classifier whose weights were saved beside the embeddings."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

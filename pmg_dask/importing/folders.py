@@ -1,7 +1,5 @@
 """Runs that are folders of .npy files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path

@@ -1,13 +1,11 @@
 """`pmg import`: files into a store, with a receipt for each run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +25,7 @@ from pmg_dask.store.embeddings import Store
 
 _MOST_THREADS = 8
 
-Receipt: TypeAlias = tuple[dict[str, str], str]
+type Receipt = tuple[dict[str, str], str]
 """A run's axes, and what was read for it."""
 
 

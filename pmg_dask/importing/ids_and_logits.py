@@ -1,7 +1,5 @@
 """What a store keeps of each row beside its embedding: its id, and its highest logits."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

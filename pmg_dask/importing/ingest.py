@@ -1,7 +1,5 @@
 """From arrays into a store."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace as replace_fields
 from itertools import pairwise

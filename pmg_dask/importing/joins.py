@@ -1,7 +1,5 @@
 """Matching the rows of two files by their ids."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

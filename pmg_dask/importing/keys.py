@@ -1,7 +1,5 @@
 """A file of named arrays: which key has which role, and which runs the keys make."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from functools import partial

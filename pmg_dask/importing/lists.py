@@ -1,7 +1,5 @@
 """Small tables that go with a run: its labels, predictions, class names or accuracies."""
 
-from __future__ import annotations
-
 import csv
 import re
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """What a file gives towards a run."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

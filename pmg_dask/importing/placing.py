@@ -1,12 +1,9 @@
 """From the files on a command line to the runs that they are, by their names alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 from pmg_dask._base.axes import AXES, describe, natural_order, place
 from pmg_dask._base.console import listed
@@ -31,7 +28,7 @@ _SHARD = re.compile(
     re.IGNORECASE,
 )
 _IN_FOLDER = re.compile(r"[-_.]?(?P<n>\d+)$")
-_Axes: TypeAlias = tuple[tuple[str, str], ...]
+type _Axes = tuple[tuple[str, str], ...]
 
 
 @dataclass

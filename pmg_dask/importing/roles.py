@@ -1,7 +1,5 @@
 """Telling from its name what an array, column or file holds."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence

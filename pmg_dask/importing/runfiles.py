@@ -1,7 +1,5 @@
 """From one file or folder, and the files that go with it, to arrays by role."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping

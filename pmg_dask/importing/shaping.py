@@ -1,7 +1,5 @@
 """Turning feature maps, tokens and transposed matrices into a row per sample."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

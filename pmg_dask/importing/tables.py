@@ -1,7 +1,5 @@
 """A table with a row per sample: which column has which role."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Iterator

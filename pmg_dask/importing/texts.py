@@ -1,7 +1,5 @@
 """A table of texts, perhaps with their labels and ids."""
 
-from __future__ import annotations
-
 import re
 from contextlib import ExitStack
 from typing import NamedTuple

@@ -5,8 +5,6 @@ CPUs or other arguments can take the same number, and then run each other's code
 where it has nowhere to write. Here a file's name is the digest of all that its code depends on.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import pickle

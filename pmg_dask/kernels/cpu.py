@@ -1,7 +1,5 @@
 """The CPU backend: Numba, with compiled code cached on disk."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os

@@ -1,7 +1,5 @@
 """The GPU backend: CuPy translates each kernel to CUDA and caches the compiled code."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import warnings

@@ -1,7 +1,5 @@
 """The primitives on a GPU, where a thread has a work item to itself."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import cupy

@@ -1,7 +1,5 @@
 """The primitives that differ in a team kernel, where the threads of a warp share a work item."""
 
-from __future__ import annotations
-
 import cupy
 from cupy._core import create_ufunc
 from cupyx import jit

@@ -1,7 +1,5 @@
 """Calling a kernel on the device that holds its arguments."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -2,17 +2,15 @@
 
 # mypy: disable-error-code="empty-body"
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 from pmg_dask._base.arrays import Array
 from pmg_dask.kernels.source import primitive
 
-Real: TypeAlias = Any
+type Real = Any
 """One float per work item: a float64, unless the kernel is run `in_single`."""
 
-Reals: TypeAlias = Any
+type Reals = Any
 """An array of `Real` that one work item has to itself, from `private`."""
 
 

@@ -1,7 +1,5 @@
 """Teaches Numba a `Real`: a SIMD vector of floats with the operators of a scalar."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

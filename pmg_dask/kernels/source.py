@@ -1,13 +1,9 @@
 """Functions that wait to be compiled, and linking them for one device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, TypeVar, cast
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any, cast
 
 
 @dataclass(frozen=True)
@@ -19,17 +15,17 @@ class Inline:
     any_order: bool = False
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Mark a function as callable from kernels, on either device."""
     return cast(F, Inline(cast(FunctionType, function)))
 
 
-def inline_sum(function: F) -> F:
+def inline_sum[F: Callable[..., Any]](function: F) -> F:
     """`inline`, for a sum whose terms may be added in any order, and so several at once."""
     return cast(F, Inline(cast(FunctionType, function), any_order=True))
 
 
-def primitive(function: F) -> F:
+def primitive[F: Callable[..., Any]](function: F) -> F:
     """Declare an operation that each backend implements under the same name."""
     return cast(F, Inline(cast(FunctionType, function), primitive=True))
 

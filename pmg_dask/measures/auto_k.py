@@ -1,10 +1,7 @@
 """Choosing k from the data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +11,6 @@ from pmg_dask.measures import engine
 from pmg_dask.measures.builtin import DIMENSION
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import CloudInfo
-
-T = TypeVar("T")
 
 CANDIDATES = (7, 10, 14, 20, 28, 40, 56, 80)
 _CLASSES = 8
@@ -44,7 +39,7 @@ def choose_k(clouds: Sequence[Array], settings: Settings) -> int:
     return ks[1 + int(changes.argmin())]
 
 
-def representatives(classes: Sequence[T], sizes: Sequence[int]) -> list[T]:
+def representatives[T](classes: Sequence[T], sizes: Sequence[int]) -> list[T]:
     """A few classes, evenly spread among those of at least the median size."""
     median = np.median(sizes)
     large = [each for each, size in zip(classes, sizes, strict=True) if size >= median]

@@ -3,8 +3,6 @@
 To add one, write its step here, or in a file of its own, and list it in `STEPS`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 Classes are read one at a time, twice: for their means, and then along the lines between those.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask.measures.outcome import Outcome

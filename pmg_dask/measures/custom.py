@@ -1,7 +1,5 @@
 """A function of the user's own, as a step."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable

@@ -1,10 +1,7 @@
 """Clouds in, outcomes out: `run` on either device, then `finish` on a CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import TypeAlias
 
 import numpy as np
 
@@ -30,7 +27,7 @@ GPU_STACK_BYTES = 2**31
 SINGLE_FROM = 96
 """Features. With fewer, the product is a small part of the time, and is taken in float64."""
 
-ByStep: TypeAlias = dict[str, Outcome | Unfinished]
+type ByStep = dict[str, Outcome | Unfinished]
 
 
 def passes(steps: Sequence[ClassStep]) -> list[list[ClassStep]]:

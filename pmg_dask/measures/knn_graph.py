@@ -1,7 +1,5 @@
 """The kNN graph of a run: what a search finds, and what the steps that read it are given."""
 
-from __future__ import annotations
-
 from typing import NamedTuple, Self
 
 import msgpack

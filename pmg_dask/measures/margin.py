@@ -1,7 +1,5 @@
 """The measures of a class that come from the model's scores."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask.measures.outcome import Outcome

@@ -1,7 +1,5 @@
 """What a step gives for one cloud."""
 
-from __future__ import annotations
-
 import math
 import traceback
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """kNN label purity: the share of a class's rows' nearest neighbours that have its label."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a class to the clouds that are measured: screened, normalised, of a common size, or null."""
 
-from __future__ import annotations
-
 import math
 import zlib
 

@@ -1,7 +1,5 @@
 """What a classifier's logits say of each row, from the highest few that a store keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The step that a study begins with: which rows of a class its geometry leaves out."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask.geometry.odd_rows import odd_rows

@@ -1,7 +1,5 @@
 """Frozen, validated settings of the measures."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 

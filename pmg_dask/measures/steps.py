@@ -5,8 +5,6 @@ distances, which are computed once for all of them. `AcrossClasses` combines a s
 of a run, and `WholeRun` sees all its rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto

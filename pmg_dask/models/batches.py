@@ -1,10 +1,8 @@
 """What a loader gives and what a network returns: tensors inside tuples and mappings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +10,7 @@ from torch import Tensor
 
 from pmg_dask.errors import InputError
 
-Key: TypeAlias = tuple[Any, ...]
+type Key = tuple[Any, ...]
 """The positions and names that lead to a tensor. A bare tensor has the key ``()``."""
 
 

@@ -1,7 +1,5 @@
 """The conditions under which a network is run for its embeddings. All are undone afterwards."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress

@@ -5,8 +5,6 @@ neighbours, nearest first. Each returns (points, factors); a class's measure is 
 factors' means. A value that is undefined is NaN, and passes no gradient.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

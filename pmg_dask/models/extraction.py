@@ -1,7 +1,5 @@
 """A network's embeddings of a dataset, and its predictions, as runs in a store."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,10 +1,7 @@
 """How a feature map or a sequence of tokens becomes one vector."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -13,7 +10,7 @@ from pmg_dask._base.validation import unknown
 from pmg_dask.errors import InputError
 from pmg_dask.models.batches import as_matrix
 
-Pooling: TypeAlias = str | Callable[[Tensor], Tensor]
+type Pooling = str | Callable[[Tensor], Tensor]
 POOLINGS = ("mean", "max", "first", "last", "flatten")
 
 

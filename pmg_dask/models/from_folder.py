@@ -1,7 +1,5 @@
 """`pmg extract`: a named model over a folder of images."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """`pmg extract`: a transformers model over a table of texts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

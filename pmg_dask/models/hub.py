@@ -1,7 +1,5 @@
 """Models from the Hugging Face Hub, or from a folder laid out like one of its repositories."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

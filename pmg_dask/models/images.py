@@ -1,7 +1,5 @@
 """Folders of images, one subfolder per class."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """What `pmg extract` does alike for images and for texts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reading one vector per sample off a network's layers, while it runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """Which layers a name, a pattern or `all` stands for."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -81,7 +79,7 @@ class Layers:
 
         def fits(name: str) -> bool:
             own = name.split(".")[-len(parts) :]
-            return len(own) == len(parts) and all(map(fnmatchcase, own, parts))
+            return len(own) == len(parts) and all(map(fnmatchcase, own, parts, strict=True))
 
         matches = list(filter(fits, self._usable))
         return [name for name in matches if name.count(".") == len(parts) - 1] or matches

@@ -1,7 +1,5 @@
 """What timm, transformers and sentence-transformers say about their own models."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping

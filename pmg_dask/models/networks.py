@@ -1,7 +1,5 @@
 """The networks that a study trains, and the images that they take."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Any
 

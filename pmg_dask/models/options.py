@@ -1,7 +1,5 @@
 """The settings of the geometric penalty. Reading them needs no torch."""
 
-from __future__ import annotations
-
 from typing import Literal, Self
 
 from pydantic import Field, model_validator

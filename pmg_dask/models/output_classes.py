@@ -1,7 +1,5 @@
 """Deciding whether a network's outputs stand for the data's classes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Padding on the side on which it does not change a text's embedding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Geometric regularisation: a loss on the classes' dimension or curvature, and on its spread."""
 
-from __future__ import annotations
-
 from functools import partial, reduce
 from typing import Any
 

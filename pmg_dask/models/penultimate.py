@@ -5,8 +5,6 @@ the samples are run again with each one's embedding put in its neighbour's place
 move along with them, they follow from the embedding alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Trained image models by name or from a file, each with its own preprocessing."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable

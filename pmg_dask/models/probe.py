@@ -1,7 +1,5 @@
 """A linear probe: multinomial logistic regression that reads its rows from disk."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Extracting, measuring and logging from within a training loop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

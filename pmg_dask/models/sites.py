@@ -1,19 +1,17 @@
 """The places in a network at which a tensor can be watched while it runs."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from pmg_dask.models.batches import Key, tensors_in
 
-See: TypeAlias = Callable[[Tensor], Any]
+type See = Callable[[Tensor], Any]
 
 
 def operation_name(function: Any) -> str:

@@ -1,7 +1,5 @@
 """One pass over a loader, with the embeddings kept on disk."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain

@@ -1,7 +1,5 @@
 """Trained text models by name, each with its own way to turn texts into inputs."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A user's own weights in a timm architecture, with the settings that were saved beside them."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass

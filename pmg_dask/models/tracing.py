@@ -1,7 +1,5 @@
 """One watched pass of a network: which weights made each tensor, and where its channels are."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Refusing a check that would not fit in memory, before any edge is queried."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

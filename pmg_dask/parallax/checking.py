@@ -1,7 +1,5 @@
 """One dataset against one model, with no cluster and no files."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

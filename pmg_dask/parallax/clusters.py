@@ -1,7 +1,5 @@
 """The data's clusters: the wide gaps between them, and the outliers that are no clusters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The pairs of points up to a cutoff, and where along them a model says no."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any

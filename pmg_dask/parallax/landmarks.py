@@ -1,7 +1,5 @@
 """A well-spread subset of a large cloud."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A differentiable loss that trains a torch network towards matching its data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -1,7 +1,5 @@
 """The stage that needs Ripser: from a `Survey` to diagrams, scales and verdicts."""
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,7 +1,5 @@
 """Frozen, validated settings of a parallax check."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field

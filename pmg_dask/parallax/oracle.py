@@ -1,7 +1,5 @@
 """Asking a model about many points: in bounded batches, counted, and with its answers checked."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

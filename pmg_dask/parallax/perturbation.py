@@ -1,7 +1,5 @@
 """Whether a verdict survives small moves of the data."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The stage that needs the model. It leaves a small `Survey`, and runs no Ripser."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """What lies off the edges: the room around each point, and the detour around each obstacle."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from pmg_dask.parallax.queries import Survey
 if TYPE_CHECKING:
     import pandas as pd
 
-Diagram: TypeAlias = list[np.ndarray]
+type Diagram = list[np.ndarray]
 """For each dimension from 0 up, (birth, death) radii, longest bar first."""
 
-Status: TypeAlias = Literal["matched", "filled", "born late", "no scale", "undecided"]
+type Status = Literal["matched", "filled", "born late", "no scale", "undecided"]
 
 KINDS = "cluster gap", "loop", "cavity"
 _PLURALS = "cluster gaps", "loops", "cavities"

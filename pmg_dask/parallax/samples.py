@@ -1,7 +1,5 @@
 """One dataset, from a file. Unlike a run, it needs no labels and its samples have any shape."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple

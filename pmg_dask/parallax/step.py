@@ -1,7 +1,5 @@
 """Parallax as a step of a sweep: queries in a cell's `geometry` task, matching in its `ripser`."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """For each feature, a pair of rows that shows its fate."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Offsets for a model's logits, from arrays in memory or from the runs of a store."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Measuring one cloud in memory, with no cluster and no files."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import Any

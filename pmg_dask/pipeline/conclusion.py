@@ -1,7 +1,5 @@
 """From a finished workload to what `analyze` and `sweep` return."""
 
-from __future__ import annotations
-
 import warnings
 
 import xarray as xr

@@ -1,7 +1,5 @@
 """Sweeping files that are in no store yet."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path

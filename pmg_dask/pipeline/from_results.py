@@ -1,11 +1,8 @@
 """Questions to ask of results: which classes will fail, how two models differ, and any table."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import pandas as pd
 import xarray as xr
@@ -28,7 +25,7 @@ from pmg_dask.results.diagrams import open_diagrams
 from pmg_dask.results.folder import open_results
 from pmg_dask.results.format2 import up_to_date
 
-Results: TypeAlias = xr.Dataset | Location | Sequence[xr.Dataset | Location]
+type Results = xr.Dataset | Location | Sequence[xr.Dataset | Location]
 
 
 def diagnose(results: Results) -> pd.DataFrame:

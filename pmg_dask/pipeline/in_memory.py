@@ -1,7 +1,5 @@
 """Measuring every class of one run in memory, with no cluster and no files."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from dataclasses import replace

@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 from pmg_dask._base.arrays import device_name, gpu_memory
 from pmg_dask._base.memory import free_memory
@@ -27,7 +27,7 @@ from pmg_dask.store.sources import Source
 if TYPE_CHECKING:
     from pmg_dask.results.folder import ResultsFolder
 
-Arrivals: TypeAlias = Generator[tuple[str, list[Record]], None, None]
+type Arrivals = Generator[tuple[str, list[Record]]]
 """Records as they are finished, with the name of the device that computed them."""
 
 _BATCH_BYTES = 2**27

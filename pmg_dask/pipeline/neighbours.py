@@ -1,7 +1,5 @@
 """Exact nearest neighbours among rows in memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The executor of a sweep: a Dask cluster, with progress shown."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress

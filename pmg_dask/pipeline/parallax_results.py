@@ -1,7 +1,5 @@
 """What a sweep of parallax saved, as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """How far a sweep has come, over all its stages: a bar in the terminal, and a live page."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A stored run, as the arrays that it was imported from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

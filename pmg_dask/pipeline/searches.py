@@ -1,7 +1,5 @@
 """Gathering the tiles of each search into its graph."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

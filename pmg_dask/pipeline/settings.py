@@ -1,7 +1,5 @@
 """The settings of a sweep: what to measure, in which cells, and where."""
 
-from __future__ import annotations
-
 from pydantic import Field
 
 from pmg_dask.measures.settings import Settings

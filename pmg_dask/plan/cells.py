@@ -1,7 +1,5 @@
 """A plan, and its cells: one per class of each run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -127,7 +125,7 @@ class Plan:
             return [None] * len(self.runs)
         if asked != "equal":
             return [CommonSize.of(asked)] * len(self.runs)
-        usable = [list(map(self._usable, run.sizes, run.digests)) for run in self.runs]
+        usable = [list(map(self._usable, run.sizes, run.digests, strict=True)) for run in self.runs]
         return equal_sizes(self.runs, usable)
 
     @cached_property

@@ -1,10 +1,7 @@
 """Estimating the time and memory that a sweep's cells take."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from pmg_dask.errors import InputError
 from pmg_dask.measures import engine
@@ -16,7 +13,7 @@ from pmg_dask.plan.tasks import Work
 from pmg_dask.plan.whole_runs import RunWork
 from pmg_dask.store.runs import run_path
 
-AnyWork: TypeAlias = Work | TileWork | RunWork
+type AnyWork = Work | TileWork | RunWork
 
 WORKER_BYTES = 500 * 2**20
 """What a worker takes before it holds any data."""

@@ -4,8 +4,6 @@ A row is known by one int64. Its high half is the row's number in the user's dat
 are broken, and its low half is its position in the run.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ The queries are read once, as one *panel* if the workers have room for that. A *
 some classes past a panel. So the run is read once for its queries, and once more for each panel.
 """
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Mapping, Sequence

@@ -1,9 +1,7 @@
 """The measures that a job takes, with their settings and the steps behind them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import cloudpickle
 
@@ -18,7 +16,7 @@ from pmg_dask.measures.purity import PURITY
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import AcrossClasses, ClassStep, Step, WholeRun
 
-Measures: TypeAlias = str | Iterable[str | Function | Step] | None
+type Measures = str | Iterable[str | Function | Step] | None
 """What callers may pass as `measures`."""
 
 _BUILT_IN = {name: step for step in [*STEPS, *NULL_STEPS] for name in step.measures}

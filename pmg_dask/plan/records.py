@@ -1,13 +1,11 @@
 """What any kind of work gives back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from pmg_dask.measures.outcome import Outcome
 
-OnError: TypeAlias = Callable[[str, Exception], None]
+type OnError = Callable[[str, Exception], None]
 """Takes the name of a piece of work, such as a cell, and what it raised."""
 
 

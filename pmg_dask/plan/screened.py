@@ -1,7 +1,5 @@
 """A run, with what screening found in it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Choosing the runs and classes that a sweep covers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from pydantic import Field

@@ -4,8 +4,6 @@ Dimension, curvature and holes all change with the number of points, so classes 
 would show a correlation that is only size.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -4,12 +4,10 @@ These are ordinary functions. An exception in one cell fails that cell alone, an
 `on_error`, which may log it or raise it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pmg_dask._base.arrays import Array
 from pmg_dask.measures import engine
@@ -18,8 +16,6 @@ from pmg_dask.measures.steps import ClassStep, CloudInfo, Cost
 from pmg_dask.plan.cells import Cell, name_of
 from pmg_dask.plan.recipe import Recipe
 from pmg_dask.plan.records import OnError, Record
-
-T = TypeVar("T")
 
 
 class RunInfo(NamedTuple):
@@ -149,7 +145,7 @@ def failed(work: Work, reason: str, recipe: Recipe) -> list[Record]:
     ]
 
 
-def _isolated(
+def _isolated[T](
     function: Callable[[Sequence[int]], Sequence[T]],
     indices: Sequence[int],
     batch: Sequence[Work],

@@ -1,7 +1,5 @@
 """Further plans: other k, τ and sample sizes for sensitivity, and halves for intervals."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from pmg_dask.measures.settings import Sensitivity

@@ -1,7 +1,5 @@
 """The work of the steps that see a whole run, and what a worker does with it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial

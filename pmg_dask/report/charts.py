@@ -1,11 +1,9 @@
 """The figures, as Vega-Lite specifications, for the page, Altair and the exports alike."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -14,7 +12,7 @@ from pmg_dask.analysis.sensitivity import sensitivity_table
 from pmg_dask.report.findings import HEADLINES
 from pmg_dask.report.view import CURVES, ResultsView
 
-Spec: TypeAlias = dict[str, Any]
+type Spec = dict[str, Any]
 
 BLUE, ORANGE = "#1f6fb2", "#d95f02"
 NO_CLASS_CHOSEN = [{"name": "chosen", "value": None}]

@@ -1,7 +1,5 @@
 """The figures of a diagnosis: one panel for the page to fill, or one for each model with data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import pandas as pd

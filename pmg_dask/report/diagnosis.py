@@ -1,7 +1,5 @@
 """Diagnoses, comparisons and offsets in words, for a terminal."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Sequence

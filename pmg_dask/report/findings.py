@@ -1,7 +1,5 @@
 """What the correlations show, in words that go only as far as the tests behind them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
@@ -22,7 +22,7 @@ from pmg_dask.report.report_data import ReportData
 if TYPE_CHECKING:
     import altair
 
-Results: TypeAlias = xr.Dataset | Location
+type Results = xr.Dataset | Location
 
 
 def _makers(

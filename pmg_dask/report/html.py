@@ -1,7 +1,5 @@
 """Filling in the HTML templates, with everything escaped."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

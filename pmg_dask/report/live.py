@@ -1,7 +1,5 @@
 """The page of a sweep that is under way."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ They stay plain Datasets and DataFrames. IPython is told how to show those that 
 any other as it did.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """What the report's page knows of each model's classes."""
 
-from __future__ import annotations
-
 import base64
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A parallax result as one figure, and as one HTML file."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

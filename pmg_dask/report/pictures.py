@@ -1,7 +1,5 @@
 """Flat pictures of a class's points beside its rival's."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple

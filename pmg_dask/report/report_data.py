@@ -1,7 +1,5 @@
 """All that the report and its figures draw on. Only a folder has diagrams, and knows its store."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property

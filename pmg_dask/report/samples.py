@@ -1,7 +1,5 @@
 """The images or texts of the rows to look at. They enter a report only when they are asked for."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Mapping
@@ -68,7 +66,7 @@ class Samples:
                 with Image.open(file) as image:
                     small = ImageOps.contain(ImageOps.exif_transpose(image), (_PIXELS, _PIXELS))
                     small.convert("RGB").save(data := io.BytesIO(), "JPEG", quality=85)
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 continue
             return {"image": f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"}
         return {}

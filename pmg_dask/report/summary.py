@@ -1,7 +1,5 @@
 """The one screen that a sweep ends with."""
 
-from __future__ import annotations
-
 import math
 import shlex
 

@@ -1,7 +1,5 @@
 """Results and plans in words, for a terminal."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from datetime import timedelta

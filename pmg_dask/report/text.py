@@ -1,7 +1,5 @@
 """Paragraphs and tables for a terminal."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Collection, Iterable, Mapping

@@ -1,7 +1,5 @@
 """A Dataset of results, arranged as the report and its figures need it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any

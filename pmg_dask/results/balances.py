@@ -1,10 +1,7 @@
 """A training run's offsets, from its logits in a store and its risks in a tally."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -19,7 +16,7 @@ from pmg_dask.results.tally import Tally
 from pmg_dask.store.runs import Run
 from pmg_dask.store.sources import Source
 
-Risks: TypeAlias = list[dict[str, float]]
+type Risks = list[dict[str, float]]
 """By class: from all the rows, and from each half."""
 
 

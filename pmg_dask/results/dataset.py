@@ -1,7 +1,5 @@
 """A tally as the Dataset that users get."""
 
-from __future__ import annotations
-
 import copy
 import json
 import math
@@ -9,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib import metadata
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +27,7 @@ from pmg_dask.store.sources import Source
 
 _PACKAGES = "pmg-dask", "numpy", "numba", "ripser"
 
-OddRows: TypeAlias = dict[str, list[Sequence[int]]]
+type OddRows = dict[str, list[Sequence[int]]]
 """For each kind and cell, the numbers of what screening found, in the user's data."""
 
 

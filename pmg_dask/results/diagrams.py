@@ -1,7 +1,5 @@
 """A sweep's saved persistence diagrams, as one table."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -3,8 +3,6 @@
 docs/formats.md describes its layout.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import warnings

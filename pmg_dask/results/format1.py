@@ -1,7 +1,5 @@
 """Reading results of format 1. Nothing here may follow later changes to the measures."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Container
 from typing import Any
@@ -61,7 +59,7 @@ def read_dataset(folder: Folder, from_records: xr.Dataset) -> xr.Dataset | None:
         dataset = xr.open_zarr(folder.url, chunks=None, zarr_format=2, consolidated=True).load()
         # Zarr keeps no order, and gives text a type that much of xarray and pandas cannot use.
         order = dict.fromkeys(["accuracy", *dataset.attrs["measures"].split(), *ABOUT_CELLS])
-    except (ValueError, LookupError, RuntimeError, OSError):
+    except ValueError, LookupError, RuntimeError, OSError:
         return None
     order |= dict.fromkeys(sorted(map(str, dataset)))
     texts = {n: x.astype(object) for n, x in dataset.variables.items() if x.dtype.kind == "T"}

@@ -3,8 +3,6 @@
 Formats 1 and 2 also kept the reasons for missing values only as a sentence.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Container, Mapping, Sequence

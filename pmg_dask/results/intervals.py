@@ -1,7 +1,5 @@
 """A standard error and a 95% interval for each class's value of each measure."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

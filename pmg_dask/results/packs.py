@@ -4,8 +4,6 @@ A pack is written for each arrival. Since small files are slow to read, and coun
 every few hundred of them are joined into a bundle.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Container, Iterator, Sequence

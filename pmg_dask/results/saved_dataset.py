@@ -4,8 +4,6 @@ Zarr cannot tell a damaged chunk from a sound one. So pmg-dask reads only its ow
 has the digests of all the others.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

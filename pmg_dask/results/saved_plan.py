@@ -1,7 +1,5 @@
 """A plan as the content of pmg.json, which finds its records without the user's code."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce

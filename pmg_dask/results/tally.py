@@ -1,7 +1,5 @@
 """Keeping count of what a plan has and lacks, as records arrive."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial

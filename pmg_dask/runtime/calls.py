@@ -1,19 +1,17 @@
 """Asking the scheduler about its workers, without ever waiting for a worker."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from distributed import Client, Future
 
 from pmg_dask.errors import ClusterError
 
-Answer: TypeAlias = concurrent.futures.Future[Any]
+type Answer = concurrent.futures.Future[Any]
 
 
 class LostResult(Exception):

@@ -4,8 +4,6 @@ The driver leaves its page in the scheduler's metadata, and the scheduler pushes
 browsers that have it open.
 """
 
-from __future__ import annotations
-
 import asyncio
 import getpass
 import hashlib
@@ -68,7 +66,7 @@ class LivePage:
 def _user() -> str:
     try:
         return f"{getpass.getuser()}@"
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return ""
 
 

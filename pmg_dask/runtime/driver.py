@@ -3,8 +3,6 @@
 Only a few batches per worker are in flight, so the scheduler's load does not grow with the sweep.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import pickle
@@ -99,7 +97,7 @@ class Driver:
         begun = [work.cost.seconds for batch in batches for work in batch.works]
         return len(self._fresh) + len(begun), max(0.0, self._seconds_left) + sum(begun)
 
-    def run(self) -> Generator[dict[str, list[Record]], None, None]:
+    def run(self) -> Generator[dict[str, list[Record]]]:
         """Yield, several times a second, the records that have arrived, by device."""
         try:
             while self._fresh or self._again or self._flights:

@@ -1,7 +1,5 @@
 """Finding out what a new worker is, and refusing one that cannot do the work."""
 
-from __future__ import annotations
-
 import math
 import platform
 import time
@@ -72,7 +70,7 @@ class Inspection:
             return Worker(**self._report.result())
         except PmgError:
             raise
-        except (KilledWorker, calls.LostResult):
+        except KilledWorker, calls.LostResult:
             self._report = None
             return None
         except Exception as error:

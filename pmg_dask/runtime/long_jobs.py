@@ -1,7 +1,5 @@
 """Long jobs that each have a worker to themselves, and that resume when a worker is lost."""
 
-from __future__ import annotations
-
 import math
 import time
 import uuid
@@ -10,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 from distributed import Future, KilledWorker, Status, get_worker
 
@@ -21,10 +19,10 @@ from pmg_dask.runtime.clusters.base import Cluster
 from pmg_dask.runtime.inspection import Worker
 from pmg_dask.runtime.workers import Pools
 
-Report: TypeAlias = Callable[[float, str], None]
+type Report = Callable[[float, str], None]
 """A job calls this often, with how far it has come and a few words. It raises to stop the job."""
 
-Job: TypeAlias = Callable[[str, Report], Any]
+type Job = Callable[[str, Report], Any]
 """Takes the name of a torch device, and returns its result."""
 
 _TICK = 0.1
@@ -69,7 +67,7 @@ class Jobs:
             for flight in self._flights.values()
         }
 
-    def run(self) -> Generator[list[JobEnd], None, None]:
+    def run(self) -> Generator[list[JobEnd]]:
         """Yield, several times a second, the jobs that have ended."""
         self._client.subscribe_topic(self._topic, self._hear)
         try:
@@ -122,7 +120,7 @@ class Jobs:
         if fetched:
             try:
                 return JobEnd(job, fetched.result())
-            except (KilledWorker, calls.LostResult, InterruptedError):
+            except KilledWorker, calls.LostResult, InterruptedError:
                 pass
             except Exception as error:
                 # It may have ruined the CUDA context, and so every later job on this worker.

@@ -1,7 +1,5 @@
 """Telling the user what work is waiting for, once, and only if the wait lasts."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """The settings that say where work runs."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The Dask tasks that a batch of work becomes."""
 
-from __future__ import annotations
-
 import logging
 import pickle
 import time
@@ -9,7 +7,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import dask.config
 from distributed import Future, get_worker
@@ -28,7 +26,7 @@ from pmg_dask.runtime.inspection import Worker
 from pmg_dask.runtime.workers import Pools
 from pmg_dask.store.embeddings import Store
 
-Submit: TypeAlias = Callable[..., Future[Any]]
+type Submit = Callable[..., Future[Any]]
 
 
 class Tasks(NamedTuple):

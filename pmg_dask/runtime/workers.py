@@ -3,8 +3,6 @@
 Workers need no tags. One that dask-cuda started, or that has a `GPU` resource, is a GPU worker.
 """
 
-from __future__ import annotations
-
 import math
 import time
 import uuid

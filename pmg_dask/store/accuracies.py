@@ -1,7 +1,5 @@
 """Matching a table of accuracies to a run's classes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

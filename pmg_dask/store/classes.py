@@ -1,7 +1,5 @@
 """Sorting a run's rows into named classes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

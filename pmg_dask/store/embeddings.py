@@ -1,7 +1,5 @@
 """The Zarr store of embeddings: adding runs, and reading them with every part checked."""
 
-from __future__ import annotations
-
 import json
 import re
 import warnings

@@ -4,8 +4,6 @@ Groups are written as plain files, since Zarr's way of making one fails if anoth
 making it too.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

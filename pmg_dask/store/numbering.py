@@ -1,7 +1,5 @@
 """Checking that labels and predictions number the classes in the same way."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A run: one set of embeddings, placed on the axes of a study."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """Where a run's rows come from: a store, or arrays in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """Class names that differ only in how they were typed."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -9,8 +9,6 @@ is annotated with the rest. This is the method of Dey, Fan and Wang.
 An annotation may name edges that have died since. It is brought up to date when it is next used.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask._base.arrays import Array

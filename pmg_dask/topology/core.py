@@ -5,8 +5,6 @@ close a loop, so it joins the core; the rest form the fringe. In high levels the
 outliers, and only edges near it need a closer look. `lunes` describes `shorter` and `within`.
 """
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import lowest_bit, whole

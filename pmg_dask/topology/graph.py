@@ -5,8 +5,6 @@ kill one (those whose lune is in several pieces), and enough earlier edges to fi
 each. docs/internals.md has the argument; `lunes` has the terms.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

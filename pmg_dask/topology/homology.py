@@ -1,7 +1,5 @@
 """The persistence of a graph. Ripser finds it, apart from the graphs on which it is slow."""
 
-from __future__ import annotations
-
 import importlib.util
 
 import numpy as np

@@ -7,8 +7,6 @@ cloud: among the shortest edges of a real class, and the longest of one with hea
 cloud begins with a few levels, and its busiest are halved.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

@@ -8,8 +8,6 @@ edges of v in lower levels, which surely come earlier, and row v of `within` add
 level, which may. Only the difference between the two needs a look at `lengths`.
 """
 
-from __future__ import annotations
-
 from pmg_dask._base.arrays import Array
 from pmg_dask.kernels import inline
 from pmg_dask.kernels.primitives import lowest_bit, set_bits, whole

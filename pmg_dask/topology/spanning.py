@@ -1,7 +1,5 @@
 """H0, whose deaths are the edges of a minimum spanning tree."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pmg_dask._base.arrays import Array

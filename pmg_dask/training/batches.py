@@ -1,7 +1,5 @@
 """Shuffled and augmented batches, cut from images that stay on the device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch

@@ -1,7 +1,5 @@
 """A study's datasets: finding them, splitting them, and decoding them once into memory."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,9 +1,6 @@
 """Listing a study's trainings, and refusing before any starts what would fail hours later."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
 
 from pmg_dask._base.files import Folder, Location
 from pmg_dask._base.validation import unknown
@@ -12,8 +9,6 @@ from pmg_dask.models.networks import check_architecture
 from pmg_dask.training.datasets import list_dataset
 from pmg_dask.training.plan import Training
 from pmg_dask.training.settings import Study
-
-T = TypeVar("T")
 
 
 def list_trainings(
@@ -69,7 +64,9 @@ def list_trainings(
     return trainings
 
 
-def _chosen(kind: str, known: Mapping[str, T], names: str | Iterable[str] | None) -> dict[str, T]:
+def _chosen[T](
+    kind: str, known: Mapping[str, T], names: str | Iterable[str] | None
+) -> dict[str, T]:
     wanted = [names] if isinstance(names, str) else list(names or known)
     for name in wanted:
         if name not in known:

@@ -1,7 +1,5 @@
 """A study's trainings: what each one is, where its files are, and whether it is done."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """One training: from a checkpoint, if there is one, to embeddings in the store."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

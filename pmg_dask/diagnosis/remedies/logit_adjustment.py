@@ -4,8 +4,6 @@ The offsets have one direction, from how weak each class is, and a strength that
 docs/diagnosis.md has the method, and what it was tried on.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

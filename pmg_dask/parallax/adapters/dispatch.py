@@ -1,7 +1,5 @@
 """Whatever a user calls a model and its data, as an oracle and a matrix."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

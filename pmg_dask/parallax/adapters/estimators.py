@@ -1,7 +1,5 @@
 """scikit-learn's classifiers and outlier detectors, and bare linear heads, as models."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finding a class among a model's outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

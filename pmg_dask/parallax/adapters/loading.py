@@ -1,7 +1,5 @@
 """Models that are named by text, as on a command line."""
 
-from __future__ import annotations
-
 import glob
 import inspect
 import re

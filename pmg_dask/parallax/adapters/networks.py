@@ -1,7 +1,5 @@
 """torch modules, and functions of tensors, as models."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable, Iterator

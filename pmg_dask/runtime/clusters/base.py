@@ -1,7 +1,5 @@
 """What every kind of cluster has in common."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import warnings

@@ -1,7 +1,5 @@
 """A cluster that someone else started."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager

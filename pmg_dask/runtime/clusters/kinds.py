@@ -4,8 +4,6 @@ To add a kind, write a module with the functions of `ClusterKind` or `Queue`, an
 `KINDS`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, runtime_checkable

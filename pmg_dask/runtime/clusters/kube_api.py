@@ -2,7 +2,7 @@
 
 kr8s finds the server and the credentials. It does not ask a busy server again, and its blocking
 calls have no dry run. Its own forwarding tries a refused connection again without pause or end,
-and from Python 3.12 cannot stop while a browser is connected.
+and cannot stop while a browser is connected.
 """
 
 from __future__ import annotations

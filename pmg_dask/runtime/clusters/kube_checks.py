@@ -1,7 +1,5 @@
 """What can be known before a sweep's objects are created: rights, claims, secrets, admission."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from pmg_dask.errors import ClusterError

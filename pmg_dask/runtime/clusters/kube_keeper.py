@@ -5,8 +5,6 @@ Its Job owns the sweep's other objects, and is deleted when it ends. Kubernetes 
     python -m pmg_dask.runtime.clusters.kube_keeper ADDRESS KEYS WAIT GRACE
 """
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Any

@@ -1,7 +1,5 @@
 """Watching a sweep's pods: what they wait for, and whether a whole pool of them cannot start."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The objects are created here, and not by dask-kubernetes' `KubeCluster`, so that
 exactly what would be applied, and so that readiness is judged by the pods themselves.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import time

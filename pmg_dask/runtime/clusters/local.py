@@ -4,8 +4,6 @@ Workers start as commands rather than through multiprocessing, so the caller's s
 `__main__` guard, and CUDA never starts in its process.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import math
 import os

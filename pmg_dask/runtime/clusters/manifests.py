@@ -1,16 +1,14 @@
 """The Kubernetes objects of a sweep, for the Dask operator."""
 
-from __future__ import annotations
-
 import json
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic import ByteSize
 
 from pmg_dask.runtime.clusters.base import LOOPBACK, WORKER_ENVIRONMENT, WorkerCommand, tls_options
 from pmg_dask.runtime.settings import ClusterSettings, GpuPodGroup, Kubernetes, PodGroup
 
-Manifest: TypeAlias = dict[str, Any]
+type Manifest = dict[str, Any]
 
 SCHEDULER_PORT, DASHBOARD_PORT = 8786, 8787
 KEYS, CONFIG = "/etc/pmg/keys", "/etc/pmg/config"

@@ -4,8 +4,6 @@ dask-jobqueue writes the job scripts, but the jobs are submitted here: its own c
 `sbatch` that is refused, and has one kind of job where a sweep needs two.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import socket

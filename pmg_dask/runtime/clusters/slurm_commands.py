@@ -1,7 +1,5 @@
 """sbatch, squeue and scancel, unmoved by the variables with which users change them."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

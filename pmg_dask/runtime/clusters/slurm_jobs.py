@@ -4,8 +4,6 @@ A job is replaced only once it is known to have ended, or has been cancelled her
 never more than the settings ask for.
 """
 
-from __future__ import annotations
-
 import re
 import time
 import uuid

@@ -3,8 +3,6 @@
 python -m pmg_dask.runtime.clusters.slurm_join MODULE tls://HOST,HOST:PORT OPTION...
 """
 
-from __future__ import annotations
-
 import os
 import socket
 import sys

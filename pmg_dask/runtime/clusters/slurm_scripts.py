@@ -1,7 +1,5 @@
 """The job scripts of a sweep on SLURM, which dask-jobqueue writes."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 from typing import Any
