@@ -51,7 +51,7 @@ def with_new_head(train, test, strength):
     from sklearn.linear_model import LogisticRegression
 
     with warnings.catch_warnings(action="ignore"):
-        head = LogisticRegression(C=strength, max_iter=100).fit(train.x, train.labels)
+        head = LogisticRegression(alpha=1 / strength, max_iter=100).fit(train.x, train.labels)
     return tuple(s._replace(logits=head.decision_function(s.x).astype("f4")) for s in (train, test))
 
 

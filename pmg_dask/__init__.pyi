@@ -17,8 +17,8 @@ from .pipeline.cloud import diagram as diagram
 from .pipeline.cloud import measure as measure
 from .pipeline.cloud import pointwise as pointwise
 from .pipeline.cloud import shape_similarity as shape_similarity
+from .pipeline.comparing import compare as compare
 from .pipeline.from_results import combine as combine
-from .pipeline.from_results import compare as compare
 from .pipeline.from_results import diagnose as diagnose
 from .pipeline.from_results import table as table
 from .pipeline.in_memory import analyze as analyze

@@ -93,7 +93,7 @@ def assert_same(a, b, rtol=1e-6):
     """Equal results, up to rounding."""
     xr.testing.assert_allclose(a, b, rtol=rtol, atol=rtol / 10)
     if isinstance(a, xr.Dataset) and {"cell_id", "n_samples"} <= set(a):
-        for name in set(table_names(a)) & set(table_names(b)) - {"reasons"}:
+        for name in set(table_names(a)) & set(table_names(b)) - {"reasons", "_answers"}:
             tables = carried_table(a, name), carried_table(b, name)
             pd.testing.assert_frame_equal(*tables, rtol=rtol, atol=rtol / 10)
 

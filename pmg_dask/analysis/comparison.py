@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from pmg_dask._base.axes import describe
-from pmg_dask._base.splits import TO_REPORT, role_of
+from pmg_dask._base.splits import to_report
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis import formulas, resampling
 from pmg_dask.analysis.final_runs import at_the_end, by_model
@@ -21,6 +21,7 @@ from pmg_dask.errors import InputError
 type Side = str | int | Mapping[str, Any]
 
 _NAMED = 3
+_ALIKE = 0.9  # sizes within this ratio count as one
 _NO_INTERVAL = Interval(math.nan, math.nan, math.nan, math.nan)
 
 
@@ -32,6 +33,19 @@ class Comparison:
     second: Group
     labels: np.ndarray
     measures: Sequence[str]
+    judged: tuple[Group, Group]  # those that each side's accuracy is of
+    unequal: frozenset[str]  # the measures that would differ by sample size alone
+    points: int = 0  # of a class, if both were measured again for that reason
+
+    UNEQUAL = (
+        "the sides have unequal numbers of rows, and it changes with those. Measure samples of "
+        "one size, or compare the folder of a sweep whose store is there"
+    )
+
+    @property
+    def splits(self) -> list[str]:
+        """Those that the accuracies are of."""
+        return [str(each.axes.get("split", "")) for each in self.judged]
 
     @property
     def shared_axes(self) -> dict[str, Any]:
@@ -45,10 +59,10 @@ class Comparison:
     def values(self, measure: str) -> tuple[np.ndarray, np.ndarray]:
         """For each side, of shape (seeds, labels), and NaN unless both have the class."""
         a, b = (
-            group.accuracy
+            judge.values["accuracy"]
             if measure == "accuracy"
             else np.where(group.counted(measure), group.values[measure], np.nan)
-            for group in (self.first, self.second)
+            for group, judge in zip((self.first, self.second), self.judged, strict=True)
         )
         both = np.isfinite(a) & np.isfinite(b)
         if not self.same_networks or not both.any():
@@ -60,7 +74,8 @@ class Comparison:
         a, b = (mean_over_seeds(x, np.isfinite(x)) for x in self.values(measure))
         columns = {"measure": measure, "label": self.labels, "a": a, "b": b, "difference": b - a}
         frame = pd.DataFrame(self.shared_axes | columns).dropna(subset="difference")
-        return frame.sort_values("difference", key=lambda x: -x.abs(), kind="stable")
+        frame = frame.sort_values("difference", key=lambda x: -x.abs(), kind="stable")
+        return frame.assign(difference=np.nan) if measure in self.unequal else frame
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self._row(name) for name in ["accuracy", *self.measures])
@@ -71,7 +86,7 @@ class Comparison:
         paired = self.same_networks and bool((seeds[0] == seeds[1]).all())
         changes = self.by_class(measure)
         difference = _NO_INTERVAL
-        if len(changes):
+        if len(changes) and measure not in self.unequal:
             difference = resampling.paired_difference(a[seeds[0]], b[seeds[1]], paired)
         row = self.shared_axes | {"measure": measure}
         row |= {"mean_a": changes["a"].mean(), "mean_b": changes["b"].mean()}
@@ -80,14 +95,17 @@ class Comparison:
         for name, sign in ("rose_most", 1), ("fell_most", -1):
             moved = changes.loc[sign * changes["difference"] > 0, "label"]
             row[name] = ", ".join(map(str, moved[:_NAMED]))
-        return row | self._correlations(measure, a, b, paired)
+        row |= self._correlations(measure, a, b, paired)
+        splits = [each.axes.get("split", "") for each in (self.first, self.second)]
+        row["split_a"], row["split_b"] = self.splits if measure == "accuracy" else splits
+        return row | {"note": self.UNEQUAL if measure in self.unequal else ""}
 
     def _correlations(
         self, measure: str, a: np.ndarray, b: np.ndarray, paired: bool
     ) -> dict[str, float]:
         """Each side's r with its own accuracy, on the classes that both have."""
         names = ["r_a", "r_b", "r_difference", "r_ci_low", "r_ci_high", "r_p_value"]
-        sides = [(a, self.first.accuracy), (b, self.second.accuracy)]
+        sides = list(zip((a, b), self.values("accuracy"), strict=True))
         classes = np.all([np.isfinite(x + y).any(axis=0) for x, y in sides], axis=0)
         if measure == "accuracy" or classes.sum() <= formulas.LEAST:
             return dict.fromkeys(names, math.nan)
@@ -102,7 +120,7 @@ def comparisons(dataset: xr.Dataset, first: Side, second: Side) -> list[Comparis
     An axis that neither side names is at each model's last layer or epoch, and on the training
     split if both have it.
     """
-    everyone = groups(dataset, also=["risk"])
+    everyone = groups(dataset, also=["risk", "accuracy", "n_measured", "n_samples"])
     wanted = [_parse(side, everyone) for side in (first, second)]
     if wanted[0] == wanted[1]:
         raise InputError(f"both sides are {describe(wanted[0])}: name two different ones")
@@ -124,15 +142,51 @@ def comparisons(dataset: xr.Dataset, first: Side, second: Side) -> list[Comparis
     labels = dataset["label"].values.ravel()
     compared = []
     for pairs in chosen.values():
-        a, b = max(pairs, key=_preference)
+        a, b = min(pairs, key=_preference)
         seeds = np.union1d(a.seeds, b.seeds)
-        compared.append(Comparison(a.over(seeds), b.over(seeds), labels, measures))
+        judged = _judged(a, b, everyone, "split" in named)
+        on_both = judged[0].over(seeds), judged[1].over(seeds)
+        unequal = frozenset(name for name in measures if _differ_in_size(a, b, name))
+        compared.append(
+            Comparison(a.over(seeds), b.over(seeds), labels, measures, on_both, unequal)
+        )
     return compared
 
 
-def _preference(pair: tuple[Group, Group]) -> tuple[bool, int]:
+def _judged(a: Group, b: Group, everyone: Sequence[Group], is_named: bool) -> tuple[Group, Group]:
+    """A split that is named gives its own accuracy, and otherwise a held-out one that both have."""
+    if is_named:
+        return a, b
+    ours, theirs = (
+        {
+            each.axes.get("split", ""): each
+            for each in everyone
+            if each.axes | {"split": ""} == side.axes | {"split": ""}
+            and not (each.accuracy_from or each.no_accuracy)
+        }
+        or {"": replace(side, values={"accuracy": side.accuracy})}  # which is NaN
+        for side in (a, b)
+    )
+    shared = ours.keys() & theirs.keys()
+    return ours[min(shared or ours, key=to_report)], theirs[min(shared or theirs, key=to_report)]
+
+
+def _differ_in_size(a: Group, b: Group, measure: str) -> bool:
+    """Purity and risk rest on all a run's rows, and most other measures on each class's sample."""
+    sees_the_run = measure in ("purity", "risk")
+    if measure in a.any_size and not sees_the_run:
+        return False
+    sizes = [
+        np.fmax.reduce(x.values["n_samples" if sees_the_run else "n_measured"]) for x in (a, b)
+    ]
+    both = (sizes[0] > 0) & (sizes[1] > 0)
+    totals = sorted(each[both].sum() for each in sizes)
+    return bool(totals[0] < _ALIKE * totals[1])
+
+
+def _preference(pair: tuple[Group, Group]) -> tuple[int, ...]:
     have_accuracy = not any(each.no_accuracy for each in pair)
-    return have_accuracy, -TO_REPORT.index(role_of(pair[0].axes.get("split", "")))
+    return not have_accuracy, *to_report(pair[0].axes.get("split", ""))
 
 
 def _parse(side: Side, everyone: Sequence[Group]) -> dict[str, str]:

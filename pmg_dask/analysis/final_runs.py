@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pmg_dask._base.axes import natural_order
-from pmg_dask._base.splits import TO_REPORT, role_of
+from pmg_dask._base.splits import to_report
 from pmg_dask.analysis.groups import Group
 
 
@@ -56,7 +56,7 @@ def leads(groups: Sequence[Group]) -> list[Leads]:
         for i in members:
             place = groups[i].axes.get("layer"), groups[i].axes.get("epoch")
             by_place.setdefault(place, []).append(i)
-        best = [max(each, key=lambda i: _preference(groups[i])) for each in by_place.values()]
+        best = [min(each, key=lambda i: _preference(groups[i])) for each in by_place.values()]
         chosen.append(Leads(best, unordered))
     return chosen
 
@@ -91,6 +91,6 @@ def in_order(groups: Sequence[Placed], axis: str) -> list[Any] | None:
     return order[::-1] if from_the_end else order
 
 
-def _preference(group: Group) -> tuple[bool, int]:
+def _preference(group: Group) -> tuple[int, ...]:
     measured = any(not group.pairs(name).obstacle() for name in group.values)
-    return measured, -TO_REPORT.index(role_of(group.axes.get("split", "")))
+    return not measured, *to_report(group.axes.get("split", ""))

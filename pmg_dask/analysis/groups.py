@@ -9,7 +9,7 @@ import xarray as xr
 
 from pmg_dask._base.axes import AXES
 from pmg_dask._base.grid import blank, occupied, take
-from pmg_dask._base.splits import TO_REPORT, is_training, role_of
+from pmg_dask._base.splits import is_training, to_report
 from pmg_dask.analysis import formulas
 from pmg_dask.errors import InputError
 
@@ -239,7 +239,7 @@ def _group(
     accuracy, lender, why = held_out[place.get("split", "")], "", ""
     lenders = [split for split, each in held_out.items() if np.isfinite(each).any()]
     if lenders and np.isnan(accuracy).all():  # it borrows, from the test split first
-        lender = min(lenders, key=lambda split: TO_REPORT.index(role_of(split)))
+        lender = min(lenders, key=to_report)
         accuracy = held_out[lender]
     if not lenders:
         why = "the runs have no predictions"

@@ -1,5 +1,7 @@
 """Which classes will fail, how two models differ, and what helps."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +18,7 @@ def classes(
     models: Annotated[str | None, setting(SELECTING, "model")] = None,
     top: Annotated[int, Option(min=1, help="How many classes to show of each model.")] = 10,
 ) -> None:
-    """Rank the classes by risk, with each one's rival and reason."""
+    """List the weakest classes, with each one's rival and reason."""
     from pmg_dask._base.validation import split_names, unknown
     from pmg_dask.diagnosis.classes import diagnoses
     from pmg_dask.report import diagnosis
@@ -39,16 +41,25 @@ def compare(
     ],
     b: Annotated[str, Argument(metavar="B", help="Another. Differences are B − A.")],
     output: Annotated[Path | None, option("A CSV file for the table.", "-o", "--output")] = None,
+    by_class: Annotated[
+        Path | None, option("A CSV file for each class's change in accuracy.")
+    ] = None,
 ) -> None:
     """Compare two models, layers or epochs, class by class."""
     import pandas as pd
 
     from pmg_dask.analysis import tables
-    from pmg_dask.analysis.comparison import comparisons
-    from pmg_dask.report import diagnosis
+    from pmg_dask.diagnosis.changes import accuracy_changes
+    from pmg_dask.pipeline.comparing import compared
+    from pmg_dask.report.comparison import comparison
+    from pmg_dask.results.folder import ResultsFolder
 
-    pairs = comparisons(open_noting_gaps(results), a, b)
-    print("\n\n".join(map(diagnosis.comparison, pairs)))
+    dataset = open_noting_gaps(results)
+    pairs = compared(dataset, a, b, ResultsFolder(results))
+    changes = [accuracy_changes(dataset, each) for each in pairs]
+    print("\n\n".join(map(comparison, pairs, changes, strict=True)))
+    if by_class:
+        write(by_class, tables.to_csv(pd.concat(changes)))
     if output:
         write(output, tables.to_csv(pd.concat(each.table() for each in pairs)))
 

@@ -1,5 +1,7 @@
 """From images and texts to embeddings."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Annotated, Any
 

@@ -1,5 +1,7 @@
 """Options: those that several commands take, groups of them, and their help."""
 
+from __future__ import annotations
+
 import inspect
 import pkgutil
 import sys
@@ -26,7 +28,8 @@ def setting(section: str, name: str, *names: str) -> Any:
     """An option whose help is the description of a field of the settings `module:Class`.
 
     Importing the settings is slow, so only a request for help does it. Call this within an
-    annotation, which is evaluated for the named command alone.
+    annotation, which is evaluated for the named command alone. That takes the `__future__` import,
+    without which a dataclass evaluates its own at once.
     """
     if set(HELP_FLAGS).isdisjoint(sys.argv):
         return Option(*names)

@@ -1,5 +1,7 @@
 """`pmg parallax`: one file against a model, or with --out, every class of a store."""
 
+from __future__ import annotations
+
 import json
 import sys
 from dataclasses import dataclass

@@ -44,6 +44,9 @@ class Reading(Group):
     ] = None
     class_names: Annotated[Text, option("The key or file that names the classes' numbers.")] = None
     accuracy: Annotated[Text, option("The key or table of held-out accuracy by class.")] = None
+    groups: Annotated[
+        Text, option("The key, column or file of each row's group, such as its patient or video.")
+    ] = None
     ignore: Annotated[list[str] | None, option("A column or key to leave out. Repeatable.")] = None
     transpose: Annotated[bool, option("Columns are samples.", "--transpose")] = False
     pool: Annotated[PoolingRule | None, option("How feature maps or tokens become vectors.")] = None

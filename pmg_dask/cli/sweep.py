@@ -163,6 +163,7 @@ class TableName(StrEnum):
     confusions = "confusions"
     bands = "bands"
     rows = "rows"
+    label_noise = "label_noise"
     rivals = "rivals"
     reasons = "reasons"
     sensitivity = "sensitivity"

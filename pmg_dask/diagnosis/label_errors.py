@@ -1,83 +1,120 @@
-"""Label noise: the rows whose labels are likely to be wrong."""
-
-from collections.abc import Iterator
+"""Label noise: how likely each row's label is to be wrong, and what share of each class's are."""
 
 import numpy as np
 
+from pmg_dask.diagnosis.evidence import Evidence, cost_of_evidence, evidence_of
 from pmg_dask.diagnosis.flagged_rows import ROWS, Flagged, listed
+from pmg_dask.diagnosis.gaps import gaps_of
+from pmg_dask.diagnosis.noise_model import Witness, fit_noise
+from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.purity import why_no_purity
 from pmg_dask.measures.run_view import Reads, RunView
-from pmg_dask.measures.steps import Cost, WholeRun
+from pmg_dask.measures.settings import Settings
+from pmg_dask.measures.steps import Table, WholeRun
+
+LISTED_ABOVE = 1 / 3
+"""The probability that gives the best F1 is half that F1, and on real noise F1 is about 2/3."""
+
+HIDDEN = 4
+"""At most what the odds of a wrong label are multiplied by, for those that the model cannot see.
+
+It measures the noise among clear rows. Random slips are as common everywhere, but people confuse
+similar classes, and do so more often on unclear rows.
+"""
+
+NOISE_MATRIX = Table("label_noise", {"belongs_to": "string", "share": "float64"})
+"""The estimated share of a class's rows that truly belong to another, the largest first."""
+
+_MOST_SOURCES = 5
 
 
-def _flagged(run: RunView, k: int) -> Iterator[Flagged]:
-    """Rows among other classes, where their own class hardly ever is.
-
-    A row's `support` is the probability that a row with such neighbours has its label. So one that
-    lies among its class's usual rival is hard, and not wrong.
-    """
-    if why_no_purity(run, k):
-        return
-    graph, scores = run.knn, run.scores()
-    count, own = len(run.sizes), run.labels[graph.queries]
-    near = run.labels[graph.neighbours[:, :k]]
-    asked = np.maximum(np.bincount(own, minlength=count), 1)
-    weights = (run.sizes / asked)[own]  # a sampled row stands for several
-    _, pairs = np.unique((own[:, None] * count + near).ravel(), return_inverse=True)
-    together = np.bincount(pairs, np.repeat(weights, k))[pairs].reshape(near.shape)
-    support = (together / np.bincount(near.ravel(), np.repeat(weights, k))[near]).mean(axis=1)
-    purity = (near == own[:, None]).mean(axis=1)
-
-    evidence = support / (np.bincount(own, support, count) / asked)[own]
-    suspect = (purity == 0) & (evidence < 0.01 + 0.2 / count) & (run.sizes[own] > k)
-    commonest = _commonest(near)
-    apart = _set_apart(own, near, commonest, count)
-    suspect |= apart
-    if scores:
-        joint = np.sqrt(support * np.exp(-scores.calibrated_loss()[graph.queries]))
-        joint /= (run.sizes / run.sizes.sum())[own]  # against knowing nothing of the row
-        doubted = (purity <= 0.3) & (joint < 0.2) | apart & (scores.margin[graph.queries] < 0)
-        # A head that was fitted to the wrong labels agrees with them, and is no evidence.
-        learned = suspect & (scores.margin[graph.queries] > 0)
-        if learned.sum() <= max(doubted.sum(), suspect.sum() / 2):
-            suspect, evidence = doubted, joint
-        else:  # it still learned those least well
-            suspect &= scores.margin[graph.queries] <= np.quantile(scores.margin, 0.1)
-    chosen = np.flatnonzero(suspect)[np.argsort(evidence[suspect], kind="stable")]
-    yield Flagged("wrong label", graph.queries[chosen], other_classes=commonest[chosen])
+def _true_classes(run: RunView) -> np.ndarray:
+    """For each candidate and row of the evidence, the probability that it is the true class."""
+    evidence, count = run.shared(evidence_of), len(run.sizes)
+    noise = fit_noise(evidence.candidates, _witnesses(run, evidence), evidence.log_counts, count)
+    probabilities = noise.true_classes.astype(float)
+    hidden = min(max(noise.concentration, 1) ** 3, HIDDEN)
+    at_random = (HIDDEN - hidden) / (HIDDEN - 1)  # 1 for slips, and 0 for confusions
+    # A class that the witnesses cannot recognise looks as if it were made of others' rows.
+    beliefs = noise.belief * np.where(noise.is_recognised[evidence.labels], 1, at_random)
+    probabilities[1:] *= hidden
+    return beliefs * probabilities / probabilities.sum(axis=0) + (1 - beliefs) * noise.otherwise
 
 
-def _commonest(near: np.ndarray) -> np.ndarray:
-    """The class that most of each row's neighbours have, the nearest winning a tie."""
-    votes = np.column_stack([(near == column[:, None]).sum(axis=1) for column in near.T])
-    return near[np.arange(len(near)), votes.argmax(axis=1)]
+def _witnesses(run: RunView, evidence: Evidence) -> list[Witness]:
+    """The probe and the neighbours each speak alone, and together, when either is enough."""
+    either = (2 * np.exp(evidence.log_probabilities) + evidence.votes) / 3
+    witnesses = [
+        Witness(evidence.log_probabilities, weight=0.5, deviation=2),
+        Witness(evidence.votes, weight=1, deviation=3),
+        Witness(np.log(either + 1e-30), weight=0.5, deviation=2),
+    ]
+    # Real clusters have long tails, which discredit most gaps. Those with mixed labels stand alone.
+    gaps = gaps_of(evidence, len(run.sizes))
+    for pairs, deviation in (gaps.is_mixed, 0.22), (~gaps.is_mixed, 0.15):
+        if (log_odds := gaps.log_odds * pairs).any():
+            witnesses.append(Witness(log_odds, weight=1, deviation=deviation))
+    if (
+        run.is_held_out and run.predictions is not None
+    ):  # only then has the model not seen the label
+        predicted = evidence.candidates == run.predictions[evidence.rows]
+        witnesses.append(Witness(predicted, weight=1, deviation=3))
+    return witnesses
 
 
-def _set_apart(own: np.ndarray, near: np.ndarray, commonest: np.ndarray, count: int) -> np.ndarray:
-    """Rows of which many were given one wrong label, so that it no longer looks rare there.
+def _label_errors(run: RunView, settings: Settings) -> list[Outcome]:
+    """A row's near-duplicates are named with it."""
+    if why_no_purity(run, settings.purity_k):
+        return [Outcome()] * len(run.classes)
+    evidence, probabilities = run.shared(evidence_of), run.shared(_true_classes)
+    wrong, others = 1 - probabilities[0], evidence.candidates[1:]
+    named = np.where(others < len(run.sizes), probabilities[1:], -1)
+    likeliest = others[named.argmax(axis=0), np.arange(len(wrong))]
+    stands_for = np.full(len(run.labels), -1)
+    stands_for[run.originals[evidence.rows]] = np.arange(len(wrong))
+    judged = stands_for[run.originals]
+    rows = np.flatnonzero((judged >= 0) & (wrong[judged] > LISTED_ABOVE))
+    rows = rows[np.argsort(-wrong[judged[rows]], kind="stable")]
+    flagged = Flagged(
+        "wrong label", rows, other_classes=likeliest[judged[rows]], chances=wrong[judged[rows]]
+    )
+    return listed(run, [flagged], ["wrong label"])
 
-    They lie deep in another class, while most of their own class is pure, and hardly any of it lies
-    between the two. Classes that really overlap have more rows on their border than beyond it.
-    """
-    same = near == own[:, None]
-    deep = ((near == commonest[:, None]).mean(axis=1) >= 0.6) & (commonest != own)
-    pure = np.bincount(own, same.mean(axis=1) >= 0.9, count) > np.bincount(own, None, count) / 2
-    apart = np.zeros(len(own), bool)
-    pairs, sizes = np.unique((own * count + commonest)[deep & pure[own]], return_counts=True)
-    for pair, size in zip(pairs[sizes >= 3].tolist(), sizes[sizes >= 3], strict=True):
-        label, other = divmod(pair, count)
-        rows = slice(*np.searchsorted(own, [label, label + 1]))
-        beyond = deep[rows] & (commonest[rows] == other)
-        if size >= 3 * ((near[rows] == other).any(axis=1) & ~beyond).sum():
-            apart[rows] |= beyond
-    return apart
+
+def _label_noise(run: RunView, settings: Settings) -> list[Outcome]:
+    if why_no_purity(run, settings.purity_k):
+        return [Outcome()] * len(run.classes)
+    evidence, probabilities = run.shared(evidence_of), run.shared(_true_classes)
+    count, outcomes = len(run.sizes), []
+    for c in run.classes:
+        if not (n := len(evidence.rows[evidence.part(c)])):
+            outcomes.append(Outcome())
+            continue
+        own = np.s_[1:, evidence.part(c)]
+        rows = np.bincount(evidence.candidates[own].ravel(), probabilities[own].ravel(), count)
+        most = np.argsort(-rows[:count], kind="stable")[:_MOST_SOURCES]
+        sources = [(run.names[i], float(rows[i] / n)) for i in most if rows[i] >= 0.5]
+        outcomes.append(
+            Outcome({"label_noise": float(rows.sum() / n)}, data={NOISE_MATRIX.name: sources})
+        )
+    return outcomes
 
 
 LABEL_ERRORS = WholeRun(
     name="label_errors",
+    version=2,
+    reads=Reads.KNN,
+    function=_label_errors,
+    figures={"wrong_labels_found": "Rows whose labels are likely to be wrong"},
+    table=ROWS,
+    run_cost=cost_of_evidence,
+)
+
+LABEL_NOISE = WholeRun(
+    name="noise_matrix",
     version=1,
     reads=Reads.KNN,
-    function=lambda run, settings: listed(run, _flagged(run, settings.purity_k)),
-    table=ROWS,
-    run_cost=lambda n, p, classes: Cost(1.5e-6 * n, 1200 * n),
+    function=_label_noise,
+    figures={"label_noise": "The estimated share of the class's labels that are wrong"},
+    table=NOISE_MATRIX,
 )

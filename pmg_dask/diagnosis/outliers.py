@@ -18,19 +18,22 @@ def _flagged(run: RunView, k: int) -> Iterator[Flagged]:
     if why_no_purity(run, k):
         return
     graph = run.knn.among(run.usable)
+    outliers = [np.empty(0, int)]
     for c in run.classes:
         part = graph.part(run.rows_of(c))
         if len(distances := graph.distances[part, -1]) >= _LEAST_ROWS:
             far = np.flatnonzero(distances > outlier_limit(distances, TO_LIST))
-            if len(far):
-                farthest_first = far[np.argsort(-distances[far], kind="stable")]
-                yield Flagged("outlier", graph.queries[part][farthest_first])
+            outliers.append(graph.queries[part][far[np.argsort(-distances[far], kind="stable")]])
+    yield Flagged("outlier", np.concatenate(outliers))
 
 
 OUTLIERS = WholeRun(
     name="outliers",
-    version=1,
+    version=2,
     reads=Reads.KNN,
-    function=lambda run, settings: listed(run, _flagged(run, settings.purity_k)),
+    function=lambda run, settings: listed(
+        run, _flagged(run, settings.purity_k), ["wild", "outlier"]
+    ),
+    figures={"outliers_found": "Rows that are far from their neighbours, or wild"},
     table=ROWS,
 )

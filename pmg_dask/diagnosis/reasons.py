@@ -1,7 +1,6 @@
 """A sentence on each class: what was measured that may make it weak."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from pmg_dask._base.console import counted
 _FEW_ROWS = 10
 _OVERLAP = 0.05  # of a class's neighbours, from one rival
 _MIXED = 0.8  # purity
-_WRONG_SHARE, _WRONG_ROWS = 0.02, 3
+_NOISY = 0.03  # of a class's labels
 _HIGH = 1.15  # times the median class's, and among the highest tenth
 
 
@@ -22,7 +21,17 @@ def reasons(evidence: pd.DataFrame) -> list[str]:
     trained = evidence.loc[evidence["n_samples"] > 0, names]
     usual = trained.median().to_dict()
     high = {name: max(_HIGH * usual[name], trained[name].quantile(0.9)) for name in names}
-    return [_sentence(row, usual, high) for row in evidence.to_dict("records")]
+    return [_surprise(row) + _sentence(row, usual, high) for row in evidence.to_dict("records")]
+
+
+def _surprise(row: dict[str, Any]) -> str:
+    if not row["is_surprise"]:
+        return ""
+    right, rows = round(row["accuracy"] * row["n_held_out"]), row["n_held_out"]
+    return (
+        f"Only {right:,} of its {rows:,} {row['accuracy_from'] or 'held-out'} rows are right, "
+        "far fewer than forecast. "
+    )
 
 
 def _sentence(row: dict[str, Any], usual: dict[str, float], high: dict[str, float]) -> str:
@@ -32,7 +41,8 @@ def _sentence(row: dict[str, Any], usual: dict[str, float], high: dict[str, floa
         return f"It has no risk: {'purity ' + row['note'] if row['note'] else 'not computed yet'}."
     *others, last = list(_findings(row, usual, high)) or [""]
     if not last:
-        return f"Nothing stands out: {row['purity']:.0%} of its neighbours are its own."
+        nothing = "Nothing else" if row["is_surprise"] else "Nothing"
+        return f"{nothing} stands out: {row['purity']:.0%} of its neighbours are its own."
     return f"It {', '.join(others)}{' and ' if others else ''}{last}."
 
 
@@ -43,10 +53,10 @@ def _findings(
     if n <= _FEW_ROWS or 2 * n < usual["n_samples"]:
         median = f" (the median class has {usual['n_samples']:,.0f})"
         yield f"has only {counted(n, 'row')}{median if n < usual['n_samples'] else ''}"
-    if (wrong := len(row["seem_to_be"])) >= max(_WRONG_ROWS, _WRONG_SHARE * row["n_asked"]):
-        ((label, count),) = Counter(row["seem_to_be"]).most_common(1)
-        mostly = f", most of them among {label!r}" if 2 * count > wrong else ""
-        yield f"has labels that look wrong ({wrong:,} of {row['n_asked']:,.0f}{mostly})"
+    if row["label_noise"] >= _NOISY and row["wrong_labels"]:
+        is_mostly_one = 2 * row["share"] > row["label_noise"]
+        mostly = f", mostly {row['belongs_to']!r}" if is_mostly_one else ""
+        yield f"has labels that are likely wrong (about {row['label_noise']:.0%}{mostly})"
     if row["rival_share"] >= _OVERLAP:
         yield f"overlaps {str(row['rival'])!r} ({row['rival_share']:.0%} of its neighbours)"
     elif row["purity"] < _MIXED:

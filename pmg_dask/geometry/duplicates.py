@@ -1,7 +1,7 @@
 """Duplicates and near-duplicates: rows that are far closer together than neighbours usually are.
 
-`_limit` is the rule. Screening applies it strictly, within one class, since what it finds is left
-out of the geometry. The diagnosis applies it more loosely, to a kNN graph, and only lists the rows.
+`near_limit` is the rule. Screening applies it strictly, within one class, since what it finds is
+left out of the geometry. The diagnosis applies it more loosely, and only lists the rows.
 
 In real classes the closest pair is at least 0.04 of the usual distance to a nearest neighbour, and
 no five rows are within 0.24 of it.
@@ -9,7 +9,7 @@ no five rows are within 0.24 of it.
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,26 +18,36 @@ from pmg_dask.geometry.points import Points, middle
 from pmg_dask.kernels import kernel
 from pmg_dask.kernels.primitives import first_item, item_step
 
-# Shares of the usual distance to a neighbour.
-_PAIR = 0.035  # to be left out
-_CLUMP, CLUMP_ROWS = 0.25, 5  # the same, for this many rows or more with a gap around them
-_LISTED = 0.25
 
+class Strictness(NamedTuple):
+    most: float  # as a share of the usual distance to a neighbour
+    chance: float  # how often a clean row may be that close to another
+    against: int = -1  # in a dense region, the neighbour whose distance counts as the usual one
+
+
+IN_A_GROUP = Strictness(most=0.25, chance=2e-4)
+TO_LIST = Strictness(most=0.25, chance=2e-5)
+_FALSE_DISCOVERIES = 0.01
+
+# For what screening leaves out: shares of the usual distance to a neighbour.
+_PAIR = 0.035
+_CLUMP, CLUMP_ROWS = 0.25, 5  # for this many rows or more with a gap around them
 _INDISTINCT = 0.01  # of the usual distance between rows: closer ones are copies, however many
 _BY_CHANCE = 1e-3  # how often a clean cloud may lose a row
-_LISTED_BY_CHANCE = 2e-4  # the share of clean rows that may be listed
 
 
-def _limit(spacing: Any, per_dimension: Any, chance: float, most: float) -> Any:
-    """The distance below which a pair are duplicates: at `most` this share of the usual `spacing`.
+def near_limit(spacing: Any, per_dimension: Any, strictness: Strictness) -> Any:
+    """The distance below which a pair are duplicates, given the usual `spacing` of neighbours.
 
     Samples of a curve or a surface have very close pairs by chance. In d dimensions, a ratio q of
     two distances has a probability of about q ** d, so the share is at most chance ** (1 / d).
     """
-    return spacing * np.minimum(most, chance**per_dimension)
+    return spacing * np.minimum(strictness.most, strictness.chance**per_dimension)
 
 
-def near_duplicates(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def near_duplicates(
+    distances: np.ndarray, labels: np.ndarray, strictness: Strictness
+) -> np.ndarray:
     """The queries of a kNN graph whose first neighbour is a near-duplicate, the nearest first.
 
     The dimension is each class's own, from the later neighbours, which copies do not disturb.
@@ -51,18 +61,32 @@ def near_duplicates(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
         middles = np.minimum(np.cumsum(counts) - (counts + 1) // 2, len(logs) - 1)
         medians = np.where(counts > k, logs[np.lexsort((logs, own))][middles], np.median(logs))
         per_dimension = (medians / math.log(k / 1.7))[labels]
-        spacing = np.minimum(last, np.median(second[apart]))
-        limit = _limit(spacing, per_dimension, _LISTED_BY_CHANCE / k, _LISTED)
+        spacing = np.minimum(distances[:, strictness.against], np.median(second[apart]))
+        limit = near_limit(spacing, per_dimension, strictness)
     close = np.flatnonzero(first <= limit)
     return close[np.argsort(first[close], kind="stable")]
 
 
+def clearly_nearest(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The queries whose first neighbour is under half as far as their second, and not by chance.
+
+    The chance that is allowed grows with the rows found, as in Benjamini and Hochberg's procedure.
+    """
+    found = np.arange(len(labels))
+    while True:
+        chance = _FALSE_DISCOVERIES * len(found) / len(labels)
+        fewer = near_duplicates(distances, labels, Strictness(0.5, chance, against=1))
+        if len(fewer) in (0, len(found)):
+            return fewer
+        found = fewer
+
+
 def duplicate_groups(distinct: Points) -> np.ndarray:
     """For each of a cloud's distinct points, the position of one point of its group."""
-    probes, apart = distinct.from_probes()
-    spacing, pair_limit = _spacing(ordered := np.sort(apart, axis=1))
+    probes, apart = distinct.from_probes
+    spacing, pair_limit = _spacing(distinct.ordered)
     groups = close_groups(distinct, pair_limit)
-    _join_clumps(groups, probes, apart, ordered, _CLUMP * spacing)
+    _join_clumps(groups, probes, apart, distinct.ordered, _CLUMP * spacing)
     return groups
 
 
@@ -87,7 +111,7 @@ def _spacing(ordered: np.ndarray) -> tuple[float, float]:
     # The ratio of the second distance to the first gives the dimension.
     second = ordered[probes, np.minimum(beyond + 1, n - 1)]
     per_dimension = math.log2(middle(second / np.maximum(nearest, 1e-300)) or 1)
-    return spacing, float(_limit(spacing, per_dimension, _BY_CHANCE / n, _PAIR))
+    return spacing, float(near_limit(spacing, per_dimension, Strictness(_PAIR, _BY_CHANCE / n)))
 
 
 @lru_cache(16)

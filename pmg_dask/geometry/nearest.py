@@ -46,16 +46,17 @@ class Nearest:
         Their numbers and squared distances, nearest first, on the queries' device.
     """
 
-    def __init__(self, queries: Array, own_rows: Array, k: int) -> None:
-        """A query passes over the row that has its number in `own_rows`."""
+    def __init__(self, queries: Array, own_groups: Array, k: int) -> None:
+        """A query passes over the rows of its own group. Each row may be a group by itself."""
         xp = self._xp = namespace(queries)
-        self._queries, self._own = for_kernels(queries), xp.asarray(own_rows, xp.int64)
+        self._queries, self._own = for_kernels(queries), xp.asarray(own_groups, xp.int64)
         self._block = GPU_BLOCK if on_gpu(queries) else CPU_BLOCK
         self.rows = xp.full((len(queries), k), NO_ROW, xp.int64)
         self.squared = xp.full((len(queries), k), xp.inf)
         # The last of those, scaled. They are read 64 at a time.
         self._limits = xp.zeros(len(queries) + 64, xp.float32)
         self._limits[: len(queries)] = xp.inf
+        self._numbers: Array = None  # of the queries, once they are offered themselves
         self._bounds = Bounds(self._queries)
         self._multiplications = 0  # so far
         self._failures = self._pause = 0  # of cheaper bounds in a row; blocks until the next try
@@ -76,29 +77,31 @@ class Nearest:
         self.squared.fill(np.inf)
         return lists
 
-    def offer(self, rows: Array, numbers: Array) -> None:
+    def offer(self, rows: Array, numbers: Array, groups: Array) -> None:
         """Consider more rows, from any device."""
         xp = self._xp
         width = self._block[1]
         for left in range(0, len(rows), width):
             block = for_kernels(xp.asarray(rows[left : left + width]))
-            block_numbers = xp.asarray(numbers[left : left + width], xp.int64)
-            self._compare(range(len(self.rows)), block, block_numbers)
+            known_as = (xp.asarray(x[left : left + width], xp.int64) for x in (numbers, groups))
+            self._compare(range(len(self.rows)), block, *known_as)
 
-    def offer_queries(self) -> None:
-        """Consider the queries themselves, under their own numbers.
+    def offer_queries(self, numbers: Array) -> None:
+        """Consider the queries themselves.
 
         Each block meets itself first, which gives its queries limits, and then the later ones.
         """
         n, width = len(self.rows), self._block[1]
+        self._numbers = self._xp.asarray(numbers, self._xp.int64)
         blocks = [slice(left, min(n, left + width)) for left in range(0, n, width)]
-        for own in blocks:
-            self._compare(range(own.start, own.stop), self._queries[own], self._own[own])
-        for own in blocks:
-            self._compare(range(own.stop, n), self._queries[own], self._own[own], own)
+        offers = [(self._queries[own], self._numbers[own], self._own[own]) for own in blocks]
+        for own, offer in zip(blocks, offers, strict=True):
+            self._compare(range(own.start, own.stop), *offer)
+        for own, offer in zip(blocks, offers, strict=True):
+            self._compare(range(own.stop, n), *offer, own)
 
     def _compare(
-        self, asked: range, block: Array, numbers: Array, own: slice | None = None
+        self, asked: range, block: Array, numbers: Array, groups: Array, own: slice | None = None
     ) -> None:
         """If the block is the queries at `own`, the asked ones are offered to it in return."""
         if not asked:
@@ -112,17 +115,17 @@ class Nearest:
         for top in asked[::height]:
             part = slice(top, min(top + height, asked.stop))
             bounds = form.multiply(queries[part], lifted, room[: part.stop - top])
-            offered = block, numbers, scale, self._own[part], self._limits[part].view(xp.int32)
             _confirm(
                 len(bounds),
                 bounds.view(xp.int32),
                 their_limits,
                 marks,
-                *offered,
+                *(block, numbers, groups, scale),
+                *(self._own[part], self._limits[part].view(xp.int32)),
                 *self._lists(part),
             )
             if own:
-                in_return = self._queries[part], self._own[part], scale
+                in_return = self._queries[part], self._numbers[part], scale
                 _confirm_marked(len(block), marks, *in_return, *self._lists(own))
                 marks.fill(0)
 
@@ -163,7 +166,7 @@ class Nearest:
 def among_themselves(x: Array, k: int) -> tuple[Array, Array]:
     """Each row's `k` nearest others, and their squared distances."""
     nearest = Nearest(x, np.arange(len(x)), k)
-    nearest.offer_queries()
+    nearest.offer_queries(np.arange(len(x)))
     return nearest.rows, nearest.squared
 
 
@@ -216,6 +219,7 @@ def _confirm(
     marks: Array,
     block: Array,
     numbers: Array,
+    groups: Array,
     scale: float,
     own: Array,
     limit_bits: Array,
@@ -237,13 +241,13 @@ def _confirm(
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
                 rest ^= whole(1) << (j & 63)
-                if j < width and member() == 0:
+                if j < width and member() == 0 and groups[j] != own[i]:
                     set_bits(marks[j], i >> 6, whole(1) << (i & 63))
             rest = bits_below(line, 64 * word, limit_bits[i])
             while rest != 0:
                 j = 64 * word + lowest_bit(rest)
                 rest ^= whole(1) << (j & 63)
-                if j < width and line[j] < limit_bits[i] and numbers[j] != own[i]:
+                if j < width and line[j] < limit_bits[i] and groups[j] != own[i]:
                     _consider(block[j], numbers[j], scale, i, queries, limits, rows, squared)
 
 

@@ -1,10 +1,11 @@
-"""Rows that would distort a cloud's geometry: its duplicates, and its wild outliers."""
+"""Rows that would distort a cloud's geometry, and rows that are no independent samples of it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from pmg_dask.geometry.duplicates import CLUMP_ROWS, close_groups, duplicate_groups
+from pmg_dask.geometry.grouping import near_duplicate_groups
 from pmg_dask.geometry.outliers import is_one_row, wild
 from pmg_dask.geometry.points import Points
 from pmg_dask.geometry.stacking import stack
@@ -15,24 +16,33 @@ class OddRows(NamedTuple):
 
     copies: np.ndarray
     wild: np.ndarray
+    groups: np.ndarray  # for each row, the first of those that it repeats or nearly, or else itself
+    spacing: float  # the usual distance between those groups
 
 
 def odd_rows(cloud: np.ndarray) -> OddRows:
-    """The rows to leave out. The time grows with rows × features, apart from a quick sweep."""
+    """Unless rows come in groups, the time grows with rows × features, apart from a quick sweep."""
     stacked = stack([cloud], np)  # from the centre outwards, so that row order plays no part
     points = Points(stacked.points[0], stacked.norms[0], stacked.rows[0])
-    distinct = points.one_of_each(close_groups(points, 0.0))
-    if len(distinct.rows) < CLUMP_ROWS:
-        return OddRows(_others(len(cloud), distinct), np.empty(0, int))
-    single = distinct.one_of_each(duplicate_groups(distinct))
-    far, central = wild(single)
-    if is_one_row(single, far, stacked.origins[0]):
-        single = single.one_of_each(np.where(far, np.arange(len(far)), far.argmin()))
-        far, central = wild(single)
-    return OddRows(_others(len(cloud), single), np.sort(single.rows[far | central]))
+    everyone = np.arange(len(cloud))
+    originals, wild_rows = everyone.copy(), np.empty(0, int)
 
+    def merged(points: Points, groups: np.ndarray) -> Points:
+        """One point of each group, which becomes the original of the others' rows."""
+        firsts = everyone.copy()
+        firsts[points.rows] = points.first_rows(groups)
+        originals[:] = firsts[originals]
+        return points.where(firsts[points.rows] == points.rows)
 
-def _others(n: int, kept: Points) -> np.ndarray:
-    left_out = np.ones(n, bool)
-    left_out[kept.rows] = False
-    return np.flatnonzero(left_out)
+    points = merged(points, close_groups(points, 0.0))
+    if len(points.rows) >= CLUMP_ROWS:
+        points = merged(points, duplicate_groups(points))
+        far, central = wild(points)
+        if is_one_row(points, far, stacked.origins[0]):
+            points = merged(points, np.where(far, np.arange(len(far)), far.argmin()))
+            far, central = wild(points)
+        wild_rows = np.sort(points.rows[far | central])
+    copies = np.flatnonzero(originals != everyone)
+    groups, spacing = near_duplicate_groups(points)
+    merged(points, groups)
+    return OddRows(copies, wild_rows, originals, spacing)

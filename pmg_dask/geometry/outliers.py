@@ -50,7 +50,7 @@ def wild(points: Points) -> tuple[np.ndarray, np.ndarray]:
     reach = outlier_limit(radii, TO_LEAVE_OUT)
     far = radii > reach
     if far.any():
-        probes, apart = points.from_probes()
+        probes, apart = points.from_probes
         company = (apart[far[probes]] <= reach).sum(axis=0)
         far &= company < max(3, _CLUSTER_SHARE * len(probes))
     by_chance = (_BY_CHANCE / n) ** math.log2(_variation(radii))

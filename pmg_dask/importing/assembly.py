@@ -17,8 +17,8 @@ from pmg_dask._base.spool import Rows, Spool, Stream, blocks
 from pmg_dask.errors import InputError, OptionError
 from pmg_dask.importing.companions import role_by_name
 from pmg_dask.importing.containers import ALONE
+from pmg_dask.importing.extras import as_ids
 from pmg_dask.importing.faults import NoRowsError, naming
-from pmg_dask.importing.ids_and_logits import as_ids
 from pmg_dask.importing.parts import Part
 from pmg_dask.importing.placing import RunFiles
 from pmg_dask.importing.roles import TABLES, Hints, ending, split_in, stem
@@ -30,7 +30,7 @@ from pmg_dask.importing.runfiles import (
     open_parts,
 )
 
-_PER_ROW = ("embeddings", "labels", "predictions", "logits", "split")
+_PER_ROW = ("embeddings", "labels", "predictions", "logits", "groups", "split")
 
 
 def assemble(run: RunFiles, hints: Hints, stack: ExitStack) -> Iterator[tuple[Part, np.ndarray]]:

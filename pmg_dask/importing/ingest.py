@@ -12,7 +12,8 @@ from pmg_dask._base.axes import AXES, place
 from pmg_dask._base.files import Location
 from pmg_dask._base.spool import Spool, blocks
 from pmg_dask.errors import InputError
-from pmg_dask.importing.ids_and_logits import as_ids, extras_of, repeated_rows
+from pmg_dask.importing.extras import as_ids, extras_of, repeated_rows
+from pmg_dask.importing.scores import with_a_column_each
 from pmg_dask.store.classes import Classes, group_rows
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run
@@ -37,6 +38,7 @@ def add_run(
     class_names: Any = None,
     accuracy: Any = None,
     ids: Any = None,
+    groups: Any = None,
     prediction_names: Any = None,
     unlabelled: Any = None,
     trust_predictions: bool = False,
@@ -56,13 +58,17 @@ def add_run(
     labels : array_like of shape (samples,)
         Each row's class, as whole numbers, text or one-hot rows.
     predictions : array_like, optional
-        Each row's predicted class, or logits with a column per class.
+        Each row's predicted class, or its scores: logits, probabilities or sigmoids with a column
+        per class, or a binary model's single one.
     class_names : list or dict, optional
         The names of the classes 0, 1, and so on.
     accuracy : dict or list, optional
         Each class's held-out accuracy, in place of that of `predictions`.
     ids : array_like of shape (samples,), optional
         Each row's id or path. A row that repeats another's id and embedding is left out.
+    groups : array_like of shape (samples,), optional
+        What each row is one of several of, such as its patient or video. Rows of a group are no
+        evidence about each other, and a held-out row is a leak if its group was trained on.
     prediction_names : list or dict, optional
         The class that each number, or column, of `predictions` stands for, if the labels number
         them otherwise.
@@ -98,9 +104,8 @@ def add_run(
     target = Store(store)
     options = dict(class_names=class_names, prediction_names=prediction_names, depth=depth)
     options |= dict(unlabelled=unlabelled, trust_predictions=trust_predictions)
-    arrays = dict(
-        embeddings=embeddings, labels=labels, predictions=predictions, accuracy=accuracy, ids=ids
-    )
+    arrays = dict(embeddings=embeddings, labels=labels, predictions=predictions)
+    arrays |= dict(accuracy=accuracy, ids=ids, groups=groups)
     changed = False
     for own_axes, own_arrays in _along_axes(arrays):
         prepared = prepare(place(own_axes | axes), target.folder.scratch(), **own_arrays, **options)
@@ -130,8 +135,11 @@ def prepare(
     scratch: str | None,
     *,
     embeddings: Any,
+    labels: Any,
+    predictions: Any = None,
     logits: Any = None,
     ids: Any = None,
+    groups: Any = None,
     depth: int | None = None,
     keep: np.ndarray | None = None,
     **labelling: Any,
@@ -145,18 +153,13 @@ def prepare(
     if ids is not None and (ids := as_ids(ids)).shape == (n,):
         repeats = repeated_rows(embeddings, ids, keep)
         keep[repeats] = False
-    classes = group_rows(n, **labelling, keep=keep)
-    extras = extras_of(n, classes, ids, labelling.get("predictions") if logits is None else logits)
+    predictions, logits = (with_a_column_each(each, labels) for each in (predictions, logits))
+    classes = group_rows(n, labels, predictions, **labelling, keep=keep)
+    extras = extras_of(n, classes, predictions if logits is None else logits, ids, groups)
     rows = _by_class(embeddings, classes, scratch)
     ends = np.cumsum([0, *classes.sizes]).tolist()
-    run = Run.of(axes, (rows[start:stop] for start, stop in pairwise(ends)), classes)
-    return Prepared(
-        replace_fields(run, depth=depth, has_logits="top_logits" in extras),
-        rows,
-        classes,
-        extras,
-        len(repeats),
-    )
+    run = Run.of(axes, (rows[start:stop] for start, stop in pairwise(ends)), classes, extras)
+    return Prepared(replace_fields(run, depth=depth), rows, classes, extras, len(repeats))
 
 
 def _by_class(embeddings: Any, classes: Classes, folder: str | None) -> Spool:

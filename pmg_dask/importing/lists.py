@@ -56,7 +56,7 @@ def _lines(file: Path, role: str, hints: Hints, rows: int) -> Any:
     if not lines:
         raise InputError("the file is empty")
     headed = bool(candidates("class_names" if role.endswith("_names") else role, lines[:1]))
-    if role in ("labels", "predictions"):
+    if role in ("labels", "predictions", "groups"):
         if rows:  # pandas heads a column that has no name with 0
             headed = len(lines) == rows + 1 and (lines[0] == "0" or lines[0] not in lines[1:])
     elif role != "accuracy":  # a header taken for a name would shift all the others

@@ -22,7 +22,7 @@ class PoolingRule(StrEnum):
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says of their files. The first six each name a key, a column or a file."""
+    """What the user says of their files. The first seven each name a key, a column or a file."""
 
     embeddings: str | None = None
     labels: str | None = None
@@ -30,6 +30,7 @@ class Hints:
     class_names: str | None = None
     accuracy: str | None = None
     prediction_names: str | None = None
+    groups: str | None = None
     shift_predictions: int = 0
     trust_predictions: bool = False
     unlabelled: str | None = None
@@ -67,6 +68,7 @@ NAMES = {
         "is_train(ing)?|train_mask",
         "is_(test|val|valid)|(test|val)_mask",
     ),
+    "groups": ("groups",),
     "class_names": ("(class|label|target)_?names", "classes"),
     "accuracy": ("(per_?)?class_?acc(uracy|uracies)?|accuracies|recalls?", "accuracy|acc"),
 }

@@ -34,7 +34,7 @@ CONTAINERS = {
     **dict.fromkeys([".h5", ".hdf5", ".hdf", ".h5ad", ".nc"], containers.hdf5),
     ".mat": containers.matlab,
 }
-FILE_OPTIONS = (*ROLES, "prediction_names")  # those that may name a file
+FILE_OPTIONS = (*ROLES, "prediction_names", "groups")  # those that may name a file
 
 
 def open_parts(file: Path, hints: Hints, stack: ExitStack) -> list[Part]:
@@ -111,7 +111,7 @@ def _attach(
     with naming(file.name):
         other = _read_role(file, column, role, hints, part.rows, stack)
         rows, how = None, ""
-        if role in ("labels", "predictions"):
+        if role in ("labels", "predictions", "groups"):
             if matched := join(part.ids, other.ids):
                 rows, how = matched[0], f", matched by {matched[1]!r}"
             else:
@@ -138,7 +138,7 @@ def _read_role(
         if column and (not isinstance(content, dict) or column not in content):
             raise InputError(f"it has no key {column!r}")
         content = content[column] if column else content
-        if role in ("labels", "predictions") and isinstance(content, dict):  # by id
+        if role in ("labels", "predictions", "groups") and isinstance(content, dict):  # by id
             part.ids, content = {"id": np.array(list(content))}, list(content.values())
         part.fill(role, content, file.name)
         return part
@@ -185,7 +185,8 @@ def _tidy(part: Part, hints: Hints, either_way: bool) -> None:
     mistaken = {
         "class_names": isinstance(names, np.ndarray) and names.dtype.kind in "fiu",
         "accuracy": is_overall or "predictions" in part.arrays,
-        "logits": len(getattr(part.arrays.get("logits"), "shape", ())) != 2,
+        "logits": len(getattr(part.arrays.get("logits"), "shape", ())) not in (1, 2),
+        "groups": getattr(part.arrays.get("groups"), "size", 0) != part.rows,
     }
     for role, is_mistaken in mistaken.items():
         if is_mistaken and not getattr(hints, role, None):

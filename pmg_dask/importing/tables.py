@@ -65,7 +65,7 @@ def _assign(table: Columns, hints: Hints) -> tuple[dict[str, str], dict[str, lis
     """The column of each role that has one, and the columns of each that is a matrix."""
     rest = _kept(table, hints)
     single, matrices = {}, {}
-    for role in "labels", "predictions", "logits", "split":
+    for role in "labels", "predictions", "logits", "groups", "split":
         asked = getattr(hints, role, None)
         asked = None if asked not in rest and named_file(asked) else asked
         if role == "split":

@@ -7,7 +7,7 @@ import numpy as np
 
 from pmg_dask.measures.settings import Settings
 
-_VERSION = 1
+_VERSION = 2
 _PARAMETERS = "purity_k", "neighbour_rows", "random_seed", "normalize"
 
 
@@ -20,8 +20,8 @@ def graph_key(settings: Settings) -> str:
 class KnnGraph(NamedTuple):
     """The `purity_k` + 1 nearest neighbours of some of a run's rows, or fewer in a tiny run.
 
-    A row is not its own neighbour, and a duplicate or a wild row is nobody's. Otherwise a class
-    that was oversampled would look pure.
+    Within a run, no row of a query's own group is its neighbour, and a duplicate or a wild row is
+    nobody's. Otherwise a class that was oversampled or augmented would look pure.
     """
 
     queries: np.ndarray  # positions in the run, in order

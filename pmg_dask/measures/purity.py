@@ -17,6 +17,8 @@ def why_no_purity(run: RunView, k: int) -> str:
     if len(run.sizes) < 2:
         return "needs a run of two or more classes"
     if run.knn.neighbours.shape[1] <= k:
+        if run.usable.sum() >= k + 2:
+            return f"needs {k + 1} rows outside each group"
         return f"needs a run of {k + 2} distinct rows, and has {run.usable.sum()}"
     return ""
 
@@ -32,9 +34,10 @@ def _purity(run: RunView, settings: Settings) -> list[Outcome]:
             outcomes.append(Outcome({}, {"purity": "needs a usable row"}))
             continue
         matches = run.labels[graph.neighbours[part]] == c
+        groups = run.groups[graph.queries[part]]
         values = {
             "purity": float(matches[:, :k].mean()),
-            "purity_se": _standard_error(graph.queries[part], graph.neighbours[part, :k], matches),
+            "purity_se": _standard_error(groups, run.groups[graph.neighbours[part, :k]], matches),
             "n_asked": len(run.knn.queries[run.knn.part(run.rows_of(c))]),
         }
         outcomes.append(Outcome(values))
@@ -42,10 +45,11 @@ def _purity(run: RunView, settings: Settings) -> list[Outcome]:
 
 
 def _standard_error(queries: np.ndarray, neighbours: np.ndarray, matches: np.ndarray) -> float:
-    """From how far leaving out each row of the run would move the purity.
+    """From how far leaving out each group of the run's rows would move the purity.
 
-    Rows are each other's neighbours, so their own purities are not independent. `matches` has one
-    column more than `neighbours`, for the row that would move up.
+    Rows are each other's neighbours, so their own purities are not independent. `queries` and
+    `neighbours` are given as their groups. `matches` has one column more than `neighbours`, for the
+    row that would move up.
     """
     n, k = neighbours.shape
     if n < 2:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Reads(Flag):
     """What a step needs of a run, beside its labels, predictions, scores and ids."""
 
     NOTHING = 0
-    ROWS = auto()  # which are odd, and the embeddings of the others. A graph implies this.
+    ROWS = auto()  # which are odd or in groups, and the embeddings. A graph implies this.
     KNN = auto()  # the graph within the run
     KNN_IN_TRAINING = auto()  # that from a held-out run to its model's training split
 
@@ -27,15 +28,27 @@ class RunView:
     names: Sequence[str]  # those that label a row, then any that are only predicted
     sizes: np.ndarray
     classes: Sequence[int]  # those that need an outcome
+    is_held_out: bool  # whether its split's name says that the model was not trained on it
     odd: Mapping[str, np.ndarray]  # the rows that screening found, by kind
     usable: np.ndarray  # whether each row is none of those
+    originals: np.ndarray  # for each row, the first of its near-duplicates, which may be itself
+    groups: np.ndarray  # rows with the same number are not independent: the user's, or else those
+    spacings: np.ndarray  # for each class, the usual distance between its groups of near-duplicates
     given_rows: np.ndarray  # where each stood in the user's data
     predictions: np.ndarray | None  # positions in `names`
-    extras: Callable[[], Mapping[str, np.ndarray]]  # reads any ids and logits, once
+    extras: Callable[[], Mapping[str, np.ndarray]]  # reads any ids, groups and logits, once
     scores: Callable[[], Scores | None]
     cloud: Callable[[int], np.ndarray]  # reads a class's usable rows, normalised if that is set
+    embeddings: Callable[[np.ndarray], np.ndarray]  # reads the rows at ascending positions, alike
     graphs: Mapping[Reads, KnnGraph] = field(default_factory=dict)
     training: RunView | None = None  # with `Reads.KNN_IN_TRAINING`, if there is such a split
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    def shared[T](self, function: Callable[[RunView], T]) -> T:
+        """What a function gives for this run, computed once for all the steps that ask."""
+        if function not in self._shared:
+            self._shared[function] = function(self)
+        return self._shared[function]
 
     @property
     def knn(self) -> KnnGraph:
@@ -50,6 +63,12 @@ class RunView:
     @cached_property
     def labels(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def clusters(self) -> tuple[np.ndarray, np.ndarray]:
+        """The groups, cut where they span classes: each row's number, and each number's class."""
+        pairs, numbers = np.unique(self.groups * len(self.sizes) + self.labels, return_inverse=True)
+        return numbers, pairs % len(self.sizes)
 
     @cached_property
     def _starts(self) -> list[int]:

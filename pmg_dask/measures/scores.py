@@ -1,13 +1,18 @@
-"""What a classifier's logits say of each row, from the highest few that a store keeps."""
+"""What a classifier's logits say of each row, from the highest few that a store keeps.
+
+Every step reads the scores through `Scores`, whose unit is the spread of the margins. So nothing
+that is built on it depends on the scale of the logits, or on a few extreme ones.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-_LOWEST = -1e4  # a masked output's logit is minus infinity
+_LOG_OF_ZERO = np.log(np.finfo(np.float32).tiny)  # as a store keeps a probability of 0
+_EXTREME = 20  # times the median size of a margin
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Scores:
     others: np.ndarray  # its highest outputs
     gaps: np.ndarray  # how far each of those is above its own; minus infinity for the own itself
     loss: np.ndarray
+    extreme: float  # no margin is larger: one that was, as with a masked output, is cut to this
 
     @classmethod
     def of(
@@ -28,17 +34,28 @@ class Scores:
         if "top_logits" not in extras:
             return None
         outputs, others = extras["column_names"].tolist(), extras["top_columns"]
-        top, own_logit, total = (
-            np.maximum(extras[name], np.float32(_LOWEST))
-            for name in ("top_logits", "own_logit", "log_sum_exp")
-        )
         column = {name: i for i, name in enumerate(outputs)}
         own = np.repeat([column[name] for name in names[: len(sizes)]], sizes)
-        gaps = np.where(others == own[:, None], np.float32(-np.inf), top - own_logit[:, None])
+        logits = _without_zeros(np.column_stack([extras["own_logit"], extras["top_logits"]]))
+        is_own = others == own[:, None]
+        with np.errstate(invalid="ignore", over="ignore"):  # two masked outputs have no gap
+            gaps = np.nan_to_num(logits[:, 1:] - logits[:, :1], nan=-np.inf, neginf=-np.inf)
+            loss = extras["log_sum_exp"].astype(np.float64) - logits[:, 0]
+        gaps[is_own] = -np.inf
+        sizes_of_margins = np.abs(highest := gaps.max(axis=1))
+        usual = sizes_of_margins[(sizes_of_margins > 0) & (sizes_of_margins < np.finfo("f4").max)]
+        extreme = np.float32(_EXTREME * np.median(usual) if len(usual) else 1)
+        gaps = np.minimum(gaps, extreme)
+        gaps[(highest < -extreme)[:, None] & ~is_own] = -extreme
         # The difference of two logits cannot show a small loss, which the gaps can.
         small = np.log1p(np.exp(np.minimum(gaps, 0)).sum(axis=1, dtype=np.float64))
-        loss = total.astype(np.float64) - own_logit
-        return cls(outputs, own, others, gaps, np.where(small < 1e-4, small, loss))
+        loss = np.where(small < 1e-4, small, np.fmin(loss, extreme + np.log(len(outputs))))
+        return cls(outputs, own, others, gaps, loss, float(extreme))
+
+    def of_rows(self, rows: np.ndarray) -> Self:
+        """They have a scale of their own."""
+        arrays = {name: getattr(self, name)[rows] for name in ("own", "others", "gaps", "loss")}
+        return replace(self, **arrays)
 
     @cached_property
     def margin(self) -> np.ndarray:
@@ -47,26 +64,25 @@ class Scores:
 
     @cached_property
     def scale(self) -> float:
-        """The unit of temperatures, so that none depends on how confident the logits are."""
-        return float(self.margin.std()) or 1.0
-
-    def calibrated_loss(self) -> np.ndarray:
-        """Each row's loss, once the logits are softened to be no surer than they are right."""
-        accuracy, temperature = (self.margin > 0).mean(), 1.0
-        some = self.gaps[:: max(1, len(self.gaps) // 5000)]
-        while temperature < 100:
-            others = self.probabilities(temperature / self.scale, some)
-            if np.maximum(others.max(axis=1), 1 - others.sum(axis=1)).mean() <= accuracy + 0.03:
-                break
-            temperature *= 1.15
-        if temperature == 1:
-            return self.loss
-        return np.logaddexp(0, np.logaddexp.reduce(self.gaps / temperature, axis=1))
+        """The standard deviation of the margins that are not extreme."""
+        ordinary = self.margin[np.abs(self.margin) < self.extreme]
+        return (float(ordinary.std()) if len(ordinary) else 0) or self.extreme / _EXTREME
 
     def probabilities(self, temperature: float, gaps: np.ndarray | None = None) -> np.ndarray:
-        """The softmax probability of each of `others`, from their gaps or from changed ones."""
+        """The softmax probability of each of `others`, from their gaps or from changed ones.
+
+        The temperature is in units of `scale`.
+        """
         gaps = self.gaps if gaps is None else gaps
         scaled = gaps / np.float32(temperature * self.scale)
         highest = np.maximum(scaled.max(axis=1, keepdims=True), 0)
         weights = np.exp(scaled - highest)
         return weights / (weights.sum(axis=1, keepdims=True) + np.exp(-highest))
+
+
+def _without_zeros(logits: np.ndarray) -> np.ndarray:
+    """A probability of 0 was too small to be shown, so it counts as half the least that is."""
+    if not (is_zero := np.isclose(logits, _LOG_OF_ZERO, rtol=1e-6)).any():
+        return logits
+    shown = logits[~is_zero].min(initial=0)
+    return np.where(is_zero & (shown > _LOG_OF_ZERO), np.float32(shown - np.log(2)), logits)

@@ -1,4 +1,4 @@
-"""The step that a study begins with: which rows of a class its geometry leaves out."""
+"""The step that a study begins with: which rows of a class are odd, and which repeat others."""
 
 import numpy as np
 
@@ -13,18 +13,26 @@ KINDS = "copies", "wild"
 
 def _screen(x: np.ndarray, info: CloudInfo, settings: Settings) -> Outcome:
     cloud, rows = normalized(x) if settings.normalize else (x, np.arange(len(x)))
-    copies, wild = (rows[each] for each in odd_rows(cloud))
+    found = odd_rows(cloud)
+    copies, wild = rows[found.copies], rows[found.wild]
     if len(rows) < len(x):  # rows of zeros, which have no direction
         wild = np.union1d(wild, np.setdiff1d(np.arange(len(x)), rows))
     odd = dict(zip(KINDS, (copies, wild), strict=True))
+    later = np.flatnonzero(found.groups != np.arange(len(rows)))
+    lists = odd | {"repeats": rows[later], "originals": rows[found.groups[later]]}
+    data = {kind: each.astype("<u4").tobytes() for kind, each in lists.items()}
     return Outcome(
         values={kind: len(each) for kind, each in odd.items()},
-        data={kind: each.astype("<u4").tobytes() for kind, each in odd.items()},
+        data=data | {"spacing": found.spacing},
     )
 
 
 def rows_of_kind(outcome: Outcome, kind: str) -> np.ndarray:
-    """Positions within the class."""
+    """Positions within the class.
+
+    Beside the `KINDS`, there are all the `repeats` of an earlier row, near-duplicates included,
+    and for each of those the first row of its group, among the `originals`.
+    """
     return np.frombuffer(outcome.data.get(kind, b""), "<u4")
 
 
@@ -35,7 +43,7 @@ def rows_left_out(outcome: Outcome) -> bytes:
 
 SCREENING = PerCloud(
     name="screening",
-    version=1,
+    version=2,
     measures={"copies": "Rows that repeat another, or nearly", "wild": "Rows far from the rest"},
     parameters=("normalize",),
     sees=Sees.STORED,

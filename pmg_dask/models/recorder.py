@@ -44,7 +44,10 @@ class Recorded(list[Extracted]):
     @property
     def weakest(self) -> list[Any]:
         """The labels of the five riskiest classes."""
-        return [] if self.classes is None else self.classes["label"][:_WEAKEST].tolist()
+        if self.classes is None:
+            return []
+        by_risk = self.classes.sort_values("risk", ascending=False, na_position="first")
+        return by_risk["label"][:_WEAKEST].tolist()
 
 
 class Recorder:

@@ -12,12 +12,20 @@ from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.final_runs import at_the_end, by_model
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.errors import InputError
-from pmg_dask.importing.ids_and_logits import extras_of
+from pmg_dask.importing.extras import extras_of
+from pmg_dask.importing.scores import with_a_column_each
 from pmg_dask.measures.scores import Scores
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.in_memory import measure_here, run_in_memory
 from pmg_dask.plan.recipe import Recipe
-from pmg_dask.results.balances import Risks, balance_of, held_out_scores, risks_in, scores_of
+from pmg_dask.results.balances import (
+    HeldOutScores,
+    Risks,
+    balance_of,
+    held_out_scores,
+    risks_in,
+    scores_of,
+)
 from pmg_dask.results.tally import Tally
 from pmg_dask.store.classes import group_rows
 from pmg_dask.store.embeddings import Store
@@ -73,7 +81,7 @@ def balance(
     0
     """
     check_budget(budget)
-    logits = _as_logits(logits)
+    logits = _as_logits(logits, labels)
     run, arrays = run_in_memory(
         place({"split": "train"}), embeddings, labels, logits, class_names=class_names
     )
@@ -81,14 +89,14 @@ def balance(
     if held_out is not None:
         if not isinstance(held_out, tuple | list) or len(held_out) != 2:
             raise InputError("held_out must be a pair: the labels, and the logits")
-        scores = _as_logits(held_out[1])
+        scores = _as_logits(held_out[1], held_out[0])
         classes = group_rows(len(scores), held_out[0], scores, class_names)
-        other = Scores.of(
-            extras_of(len(scores), classes, None, scores), classes.names, classes.sizes
-        )
+        other = Scores.of(extras_of(len(scores), classes, scores), classes.names, classes.sizes)
     source = InMemory([run], [arrays])
     risks = _risks(run, source, on_gpu(arrays.embeddings))
-    result = balance_of(scores_of(run, source), risks, budget, other)
+    result = balance_of(
+        scores_of(run, source), risks, budget, HeldOutScores(other) if other else None
+    )
     return result if details else result.offsets
 
 
@@ -120,8 +128,8 @@ def check_budget(budget: float) -> None:
         raise InputError(f"budget must be from 0 to 100 points of accuracy, not {budget!r}")
 
 
-def _as_logits(logits: Any) -> Any:
-    logits = logits if hasattr(logits, "shape") else np.asarray(logits)
+def _as_logits(scores: Any, labels: Any) -> Any:
+    logits = with_a_column_each(() if scores is None else scores, labels)
     if len(logits.shape) != 2 or logits.shape[1] < 2:
         raise InputError(
             f"offsets need logits with a column for each of two or more classes, and these have "

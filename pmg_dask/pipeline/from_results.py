@@ -1,4 +1,4 @@
-"""Questions to ask of results: which classes will fail, how two models differ, and any table."""
+"""Questions to ask of results: which classes will fail, and any table."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,6 @@ from pmg_dask._base.files import Location
 from pmg_dask._base.validation import unknown
 from pmg_dask.analysis import tables
 from pmg_dask.analysis.claims import verdicts
-from pmg_dask.analysis.comparison import Side, comparisons
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.groups import measure_names, with_selected_axes
 from pmg_dask.analysis.meta_analysis import pooled_correlations
@@ -62,47 +61,6 @@ def diagnose(results: Results) -> pd.DataFrame:
     return classes_table(combine(results))
 
 
-def compare(results: Results, a: Side, b: Side, *, by_class: bool = False) -> pd.DataFrame:
-    """Compare two models, layers or epochs, class by class.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, path, or a list of them
-        From `analyze` or `sweep`.
-    a, b : str, int or dict
-        The name of a model, layer, epoch or split, or a place such as ``"model=vit,epoch=10"``.
-        The rest is the last layer and epoch, and the training split if both have one. Where no
-        model is named, each is compared with itself.
-    by_class : bool, default False
-        Give each class's values and their difference instead, the largest change first.
-
-    Returns
-    -------
-    pandas.DataFrame
-        A row for ``accuracy`` and for each measure. ``difference`` is b − a, with the 95% interval
-        ``ci_low`` to ``ci_high`` over classes and seeds. ``rose_most`` and ``fell_most`` name
-        classes. ``r_a`` and ``r_b`` are the correlations with accuracy, and ``r_difference`` has
-        its own interval and ``r_p_value``.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import pmg_dask as pmg
-    >>> x, labels = np.random.default_rng(0).normal(size=(600, 16)), np.arange(600) % 10
-    >>> wide = pmg.analyze(x, labels, model="wide", measures="tle")
-    >>> narrow = pmg.analyze(x[:, :4], labels, model="narrow", measures="tle")
-    >>> table = pmg.compare([wide, narrow], "wide", "narrow").set_index("measure")
-    >>> bool(table.ci_high["tle"] < 0)
-    True
-    """
-    pairs = comparisons(with_selected_axes(combine(results)), a, b)
-    if by_class:
-        tables = [each.by_class(name) for each in pairs for name in ["accuracy", *each.measures]]
-    else:
-        tables = [each.table() for each in pairs]
-    return pd.concat(tables, ignore_index=True)
-
-
 def table(results: Results, name: str = "measures", *, controls: Names = None) -> pd.DataFrame:
     """Get any table that ``pmg export`` writes.
 
@@ -112,8 +70,9 @@ def table(results: Results, name: str = "measures", *, controls: Names = None) -
         From `analyze` or `sweep`. A selection from a Dataset gives the table of its cells.
     name : str, default 'measures'
         ``measures``, ``correlations``, ``pooled``, ``verdicts``, ``bands``, ``sensitivity``,
-        ``classes``, ``rivals``, ``confusions``, ``rows``, ``reasons``, or that of a step of your
-        own. ``diagrams`` needs the folder of a sweep.
+        ``classes``, ``rivals``, ``confusions``, ``rows``, ``label_noise``, ``reasons``, or that of
+        a step of your own.
+        ``diagrams`` needs the folder of a sweep.
     controls : str or list, optional
         The measures that a partial r holds fixed. If unset, the baselines.
 
@@ -151,8 +110,9 @@ def table(results: Results, name: str = "measures", *, controls: Names = None) -
     }
     if name in makers:
         return makers[name](dataset)
-    if name not in table_names(dataset):
-        raise unknown("table", name, dict.fromkeys([*makers, *table_names(dataset), "diagrams"]))
+    carried = [each for each in table_names(dataset) if not each.startswith("_")]
+    if name not in carried:
+        raise unknown("table", name, dict.fromkeys([*makers, *carried, "diagrams"]))
     return carried_table(dataset, name)
 
 

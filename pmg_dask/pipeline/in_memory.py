@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from pmg_dask._base.arrays import as_embeddings, namespace, on_gpu
 from pmg_dask._base.axes import place
 from pmg_dask._base.devices import check_context, on_own_device
 from pmg_dask._base.reference import described
-from pmg_dask.importing.ids_and_logits import extras_of
+from pmg_dask.importing.extras import extras_of
+from pmg_dask.importing.scores import with_a_column_each
 from pmg_dask.measures.settings import Settings
 from pmg_dask.pipeline.conclusion import dataset_of, warn_of_failures
 from pmg_dask.pipeline.loop import InProcess, Workload
@@ -36,6 +36,7 @@ def analyze(
     class_names: Any = None,
     accuracy: Any = None,
     ids: Any = None,
+    groups: Any = None,
     prediction_names: Any = None,
     unlabelled: Any = None,
     trust_predictions: bool = False,
@@ -58,13 +59,17 @@ def analyze(
     labels : array_like of shape (samples,)
         Each row's class, as whole numbers, text or one-hot rows.
     predictions : array_like, optional
-        Each row's predicted class, or logits with a column per class.
+        Each row's predicted class, or its scores: logits, probabilities or sigmoids with a column
+        per class, or a binary model's single one.
     class_names : list or dict, optional
         The names of the classes 0, 1, and so on.
     accuracy : dict or list, optional
         Each class's held-out accuracy, in place of that of `predictions`.
     ids : array_like of shape (samples,), optional
         Each row's id or path, by which the rows to look at are then named too.
+    groups : array_like of shape (samples,), optional
+        What each row is one of several of, such as its patient or video. Rows of a group are no
+        evidence about each other, and a held-out row is a leak if its group was trained on.
     prediction_names : list or dict, optional
         The class that each number, or column, of `predictions` stands for, if the labels number
         them otherwise.
@@ -109,6 +114,7 @@ def analyze(
         labels,
         predictions,
         ids=ids,
+        groups=groups,
         class_names=class_names,
         accuracy=accuracy,
         prediction_names=prediction_names,
@@ -128,16 +134,16 @@ def run_in_memory(
     labels: Any,
     predictions: Any = None,
     ids: Any = None,
+    groups: Any = None,
     **labelling: Any,
 ) -> tuple[Run, Arrays]:
     """Check a run and sort its rows into classes. `labelling` is for `group_rows`."""
     x = as_embeddings(embeddings)
-    if predictions is not None and not hasattr(predictions, "shape"):
-        predictions = np.asarray(predictions)
+    predictions = with_a_column_each(predictions, labels)
     classes = group_rows(len(x), labels, predictions, **labelling)
-    extras = extras_of(len(x), classes, ids, predictions)
-    run = Run.of(axes, (x[namespace(x).asarray(rows)] for rows in classes.members()), classes)
-    return replace(run, has_logits="top_logits" in extras), Arrays(x, classes, extras)
+    extras = extras_of(len(x), classes, predictions, ids, groups)
+    clouds = (x[namespace(x).asarray(rows)] for rows in classes.members())
+    return Run.of(axes, clouds, classes, extras), Arrays(x, classes, extras)
 
 
 def measure_here(runs: Sequence[Run], source: Source, recipe: Recipe, gpu: bool) -> Workload:

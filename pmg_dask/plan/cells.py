@@ -95,7 +95,7 @@ class Plan:
         steps: dict[str, list[RunStep]] = {name: [] for name in self.recipe.whole_run}
         for run, positions in zip(self.runs, map(tuple, classes), strict=True):
             subject, split = self._screened(run), run.axes.get("split")
-            searches = {Reads.KNN: Search(subject, positions, None, self.recipe.settings)}
+            searches = {Reads.KNN: Search(subject, None, self.recipe.settings)}
             training, other = None, trainings.get(_apart_from_split(run))
             if other and split and not is_training(split):
                 training = self._screened(other)

@@ -24,6 +24,14 @@ _LIMITING_ROWS = 1024  # of a query's own class, which give it its first limit
 _CPU_PART = 4096  # queries. A few classes have tighter bounds than the whole run has.
 
 
+class Block(NamedTuple):
+    """Rows that are offered to a search."""
+
+    rows: Array
+    numbers: np.ndarray
+    groups: np.ndarray
+
+
 class Lists(NamedTuple):
     """The nearest rows of some queries, as `Nearest` has them."""
 
@@ -70,7 +78,7 @@ class Panel:
     """
 
     def __init__(self, rows: Array, own: np.ndarray, limits: np.ndarray) -> None:
-        """Each query passes over the row `own`, and has k others within its squared limit."""
+        """Each query passes over its `own` group, and has k others within its squared limit."""
         self._rows, self._own, self._limits = rows, own, limits
         self._thread = threading.local()
 
@@ -80,13 +88,13 @@ class Panel:
     def __sizeof__(self) -> int:
         return self._rows.nbytes + self._own.nbytes + self._limits.nbytes
 
-    def nearest(self, blocks: Iterator[tuple[Array, np.ndarray]], k: int, gpu: bool) -> Lists:
+    def nearest(self, blocks: Iterator[Block], k: int, gpu: bool) -> Lists:
         """Each query's nearest among these rows, leaving out any that are known not to count."""
         # Lists that an error has left half filled must not be used again.
         parts = vars(self._thread).pop("parts", None) or self._prepare(k, gpu)
-        for rows, numbers in blocks:
+        for block in blocks:
             for part in parts:
-                part.offer(rows, numbers)
+                part.offer(*block)
         rows, squared = map(np.vstack, zip(*(part.take() for part in parts), strict=True))
         self._thread.parts = parts
         return Lists(np.arange(len(rows)), rows, squared)
@@ -131,16 +139,18 @@ def record_of(work: TileWork, outcome: Outcome) -> Record:
 def _lists(source: Source, search: Search, tile: Tile, panel: Panel | None, gpu: bool) -> Lists:
     run, xp = search.searched.run, device_namespace(gpu)
     numbers, usable = _numbers(source, run), search.searched.usable()
+    groups = search.searched.groups(source)
     if search.is_symmetric(tile):
         x = _scaled(xp.asarray(_joined(source.clouds(run, tile.classes))), search)
-        return _among_usable(x, numbers, usable, search.k)
+        return _among_usable(Block(x, numbers, groups), usable, search.k)
 
-    def blocks() -> Iterator[tuple[Array, np.ndarray]]:
+    def blocks() -> Iterator[Block]:
         starts = run.starts
         for span in spans(run, search.read_values(tile), tile.classes):
             here = slice(starts[span.start], starts[span.stop])
             rows = _chosen(_joined(source.clouds(run, span)), usable[here])
-            yield _scaled(xp.asarray(rows), search), numbers[here][usable[here]]
+            known_as = (each[here][usable[here]] for each in (numbers, groups))
+            yield Block(_scaled(xp.asarray(rows), search), *known_as)
 
     lists = (panel or _panel(source, search, tile, gpu)).nearest(blocks(), search.k, gpu)
     return lists._replace(queries=tile.first + lists.queries)
@@ -152,7 +162,8 @@ def _panel(source: Source, search: Search, tile: Tile, gpu: bool) -> Panel:
     positions = search.queries()[tile.first : tile.last]
     starts, searched_starts = run.starts, searched.starts
     numbers, usable = _numbers(source, searched), search.searched.usable()
-    own = np.full(len(positions), -1) if search.training else numbers[positions]
+    groups = search.searched.groups(source)
+    own = np.full(len(positions), -1) if search.training else groups[positions]
     limits = np.full(len(positions), np.inf)
     namesakes = {label: c for c, label in enumerate(searched.labels)}
 
@@ -174,21 +185,22 @@ def _panel(source: Source, search: Search, tile: Tile, gpu: bool) -> Panel:
                 rows = source.clouds(searched, [same])[0] if search.training else cloud
                 nearest = Nearest(xp.asarray(queries), own[part], search.k)
                 rows = _scaled(rows[namespace(rows).asarray(some)], search)
-                nearest.offer(rows, numbers[first + some])
+                nearest.offer(rows, numbers[first + some], groups[first + some])
                 limits[part] = to_host(nearest.squared[:, -1])
     return Panel(panel, own, limits)
 
 
-def _among_usable(x: Array, numbers: np.ndarray, usable: np.ndarray, k: int) -> Lists:
+def _among_usable(run: Block, usable: np.ndarray, k: int) -> Lists:
     """Each row's nearest among the usable ones."""
-    lists, kept = Lists.empty(len(x), k), _chosen(x, usable)
+    lists = Lists.empty(len(usable), k)
+    kept = Block(_chosen(run.rows, usable), run.numbers[usable], run.groups[usable])
     if usable.any():
-        nearest = Nearest(kept, numbers[usable], k)
-        nearest.offer_queries()
+        nearest = Nearest(kept.rows, kept.groups, k)
+        nearest.offer_queries(kept.numbers)
         lists.rows[usable], lists.squared[usable] = nearest.take()
     if (odd := ~usable).any():
-        nearest = Nearest(_chosen(x, odd), numbers[odd], k)
-        nearest.offer(kept, numbers[usable])
+        nearest = Nearest(_chosen(run.rows, odd), run.groups[odd], k)
+        nearest.offer(*kept)
         lists.rows[odd], lists.squared[odd] = nearest.take()
     return lists
 

@@ -54,10 +54,9 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """For the neighbours of the rows of some classes. It is small enough to send to a worker."""
+    """For the neighbours of a run's rows. It is small enough to send to a worker."""
 
     subject: Screened
-    classes: tuple[int, ...]
     training: Screened | None  # the run in which they are looked for, if not their own
     settings: Settings
 
@@ -65,7 +64,8 @@ class Search:
     def key(self) -> str:
         """Names all that the graph depends on."""
         runs = [each and (each.run.digest, each.odd()) for each in (self.subject, self.training)]
-        seen = graph_key(self.settings), runs, self.classes
+        groups = self.subject.run.has_groups and self.subject.run.extras
+        seen = graph_key(self.settings), runs, groups
         return xxhash.xxh3_128_hexdigest(repr(seen).encode())
 
     @property
@@ -78,8 +78,8 @@ class Search:
         return self.settings.purity_k + 1
 
     def query_counts(self) -> np.ndarray:
-        """For each of `classes`: all its rows, or as many as keep the run within its limit."""
-        sizes = np.array(self.subject.run.sizes)[list(self.classes)]
+        """For each class: all its rows, or as many as keep the run within its limit."""
+        sizes = np.array(self.subject.run.sizes)
         most = self.settings.neighbour_rows
         if most == "all" or sizes.sum() <= most:
             return sizes
@@ -92,7 +92,7 @@ class Search:
         """The positions of the rows whose neighbours are found. A sample takes odd rows last."""
         run, starts = self.subject.run, self.subject.run.starts
         parts = []
-        for c, count in zip(self.classes, self.query_counts(), strict=True):
+        for c, count in enumerate(self.query_counts()):
             rows = np.arange(run.sizes[c])
             if count < len(rows):
                 seed = [self.settings.random_seed, zlib.crc32(run.labels[c].encode())]

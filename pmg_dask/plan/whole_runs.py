@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from pmg_dask._base.arrays import to_host
+from pmg_dask._base.arrays import namespace, to_host
 from pmg_dask._base.axes import describe
+from pmg_dask._base.splits import is_held_out
 from pmg_dask.measures.knn_graph import KnnGraph
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.run_view import Reads, RunView
-from pmg_dask.measures.sampling import samples
+from pmg_dask.measures.sampling import samples, unit_rows
 from pmg_dask.measures.scores import Scores
 from pmg_dask.measures.screening import KINDS, rows_left_out
 from pmg_dask.measures.settings import Settings
 from pmg_dask.measures.steps import CloudInfo, Cost, Sees
-from pmg_dask.plan.knn_tiles import Search
+from pmg_dask.plan.knn_tiles import READ_VALUES, Search, spans
 from pmg_dask.plan.recipe import Recipe
 from pmg_dask.plan.records import OnError, Record
 from pmg_dask.plan.screened import Screened
@@ -55,7 +56,9 @@ class RunStep:
 
 
 def _identity(screened: Screened) -> tuple[object, ...]:
-    return screened.run.digest, screened.run.extras, screened.odd()
+    run = screened.run
+    later = (run.order, is_held_out(run.axes.get("split", ""))) if run.order else ()
+    return run.digest, run.extras, screened.odd(), *later  # older results' keys lack the last
 
 
 class RunWork(NamedTuple):
@@ -130,16 +133,31 @@ def _view(source: Source, screened: Screened, settings: Settings) -> RunView:
         info = CloudInfo(run.sizes[c], left_out=rows_left_out(screened.outcomes[c]))
         return to_host(samples(source.clouds(run, [c])[0], info, Sees.DRAWS, settings)[0])
 
+    def embeddings(rows: np.ndarray) -> np.ndarray:
+        starts, parts = run.starts, []
+        classes = np.unique(np.searchsorted(starts, rows, "right") - 1).tolist()
+        for span in spans(run, READ_VALUES, classes):
+            for c, x in zip(span, source.clouds(run, span), strict=True):
+                own = rows[slice(*np.searchsorted(rows, starts[c : c + 2]))] - starts[c]
+                x = to_host(x[namespace(x).asarray(own)])
+                parts.append(unit_rows(x).astype(np.float32) if settings.normalize else x)
+        return np.concatenate(parts)
+
     extras = cache(partial(source.extras, run))
     return RunView(
         names=source.class_names(run),
         sizes=np.array(run.sizes),
         classes=(),
+        is_held_out=is_held_out(run.axes.get("split", "")),
         odd={kind: screened.odd_rows(kind) for kind in KINDS},
         usable=screened.usable(),
+        originals=screened.originals(),
+        groups=screened.groups(source),
+        spacings=np.array([each.data.get("spacing", 0) for each in screened.outcomes]),
         given_rows=given_rows,
         predictions=source.array(run, "predictions"),
         extras=extras,
         scores=cache(lambda: Scores.of(extras(), run.labels, run.sizes)),
         cloud=cloud,
+        embeddings=embeddings,
     )

@@ -1,4 +1,4 @@
-"""Diagnoses, comparisons and offsets in words, for a terminal."""
+"""Diagnoses and offsets in words, for a terminal."""
 
 import math
 import textwrap
@@ -7,16 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pmg_dask._base.axes import describe
-from pmg_dask._base.console import counted
+from pmg_dask._base.console import counted, listed
 from pmg_dask.analysis import formulas
-from pmg_dask.analysis.comparison import Comparison
 from pmg_dask.analysis.groups import short_names
-from pmg_dask.diagnosis.classes import Diagnosis
+from pmg_dask.diagnosis.classes import Diagnosis, split_of
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.report.text import columns, formatted, paragraph
 
-_CHANGED = 5
+_OTHER_SPLITS = 4
 _TO_LOOK_AT = {
     "wrong_labels": "likely wrong label",
     "near_copies": "repeated row",
@@ -26,19 +24,48 @@ _TO_LOOK_AT = {
 
 
 def classes(diagnoses: Sequence[Diagnosis], top: int) -> str:
-    """For each model, its riskiest classes, and how far to trust that."""
+    """For each model, its weakest classes, and how far to trust that."""
     names = short_names([each.axes for each in diagnoses])
     blocks = []
     for name, diagnosis in zip(names, diagnoses, strict=True):
         table = diagnosis.table
-        count = f"{top:,} riskiest of {len(table):,}" if top < len(table) else f"{len(table):,}"
-        noun = "classes" if len(table) > 1 else "class"
-        lines = [f"{name}: the {count} {noun}", _ranking(table[:top])]
-        blocks.append("\n".join([*lines, "", paragraph(" ".join(remarks(diagnosis)))]))
+        worst = "weakest" if table["estimate"].notna().any() else "riskiest"
+        count = f"{top:,} {worst} of {len(table):,}" if top < len(table) else f"{len(table):,}"
+        lines = [f"{name}: the {count} {'classes' if len(table) > 1 else 'class'}"]
+        lines += [paragraph(warning)] if (warning := contradiction(diagnosis)) else []
+        lines += [_ranking(diagnosis, top), "", paragraph(" ".join(remarks(diagnosis)))]
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
-def _ranking(table: pd.DataFrame) -> str:
+def contradiction(diagnosis: Diagnosis) -> str:
+    """What the held-out labels say against the forecast, which comes before all else."""
+    table, estimates = diagnosis.table, diagnosis.estimates
+    if diagnosis.shares_rows:
+        return ""
+    sentences = []
+    if surprises := table["label"][estimates.is_surprise[table.index]].astype(str).tolist():
+        sentences.append(
+            f"The {_judged_on(diagnosis)} labels contradict the forecast for {listed(surprises)}: "
+            "far fewer rows are right than the training data suggest."
+        )
+    accuracies_differ = table["estimate_high"].min() < table["estimate_low"].max()
+    if (r := table["forecast_r"].iloc[0]) > 0 and accuracies_differ:
+        sentences.append(
+            f"The {_judged_on(diagnosis)} labels contradict the forecast (r = {r:+.2f}): go by "
+            "the estimate, and not by the risk."
+        )
+    return " ".join(sentences)
+
+
+def _judged_on(diagnosis: Diagnosis) -> str:
+    """The split whose accuracy counts. A table of accuracies is of none."""
+    judge = diagnosis.held_out[0]
+    return (judge.same_rows and split_of(judge)) or "held-out"
+
+
+def _ranking(diagnosis: Diagnosis, top: int) -> str:
+    table = diagnosis.table[:top]
     shown = {"class": table["label"].astype(str), "risk": formatted(table["risk"], "{:.3f}")}
     shown["rival"] = ["–" if pd.isna(name) else str(name) for name in table["rival"]]
     if table["estimate"].notna().any():
@@ -49,7 +76,9 @@ def _ranking(table: pd.DataFrame) -> str:
             text if math.isnan(low) else f"{text} ({low:.0%} to {high:.0%})"
             for text, (low, high) in zip(estimates, ends, strict=True)
         ]
-    head, *rows = columns(shown, right=["risk", "counted"])
+    others = [split_of(each) or "unnamed" for each in diagnosis.held_out[1:_OTHER_SPLITS]]
+    shown |= {f"on {name}": formatted(table[f"accuracy_{name}"], "{:.0%}") for name in others}
+    head, *rows = columns(shown, right=["risk", "counted", *(f"on {name}" for name in others)])
     reasons = (textwrap.indent(paragraph(text, 94), "      ") for text in table["reason"])
     return "\n".join([f"  {head}", *(f"  {a}\n{b}" for a, b in zip(rows, reasons, strict=True))])
 
@@ -59,22 +88,40 @@ def remarks(diagnosis: Diagnosis) -> list[str]:
     table = diagnosis.table
     if table["risk"].isna().all():
         return ["There is no forecast."]
-    return list(filter(None, [*_basis(diagnosis), *_record(diagnosis), _rows_to_look_at(table)]))
+    return [*_basis(diagnosis), *_accuracies(diagnosis), *_record(diagnosis), *_flagged(diagnosis)]
 
 
 def _basis(diagnosis: Diagnosis) -> list[str]:
     split = diagnosis.source.axes.get("split")
-    witnesses = "neighbours and logits" if diagnosis.has_logits else "neighbours"
+    witnesses = "embeddings and logits" if diagnosis.has_logits else "embeddings"
     sentences = [
         f"The risk comes from the {witnesses} of {f'the {split} split' if split else 'the run'}."
     ]
-    if not diagnosis.has_logits:
-        sentences.append("Logits would sharpen it.")
     asked, rows = (np.nansum(diagnosis.mean(name)) for name in ("n_asked", "n_samples"))
     if 0 < asked < rows:
         sentences.append(
             f"A seeded sample of {asked:,.0f} of {rows:,.0f} rows was asked about, and only those "
             "are checked for wrong labels; --neighbour-rows all asks about every row."
+        )
+    return sentences
+
+
+def _accuracies(diagnosis: Diagnosis) -> list[str]:
+    """Which split the accuracy is of, with any others beside it."""
+    if not diagnosis.counts.total.any():
+        return []
+    table, (_, total, effective) = diagnosis.table, diagnosis.counts
+    names = [split_of(each) or "unnamed" for each in diagnosis.held_out[1:]]
+    others = [f"{table[f'accuracy_{name}'].mean():.0%} on {name}" for name in names]
+    beside = f", against {', '.join(others)}" if others else ""
+    sentences = [
+        f"Accuracy is counted on the {_judged_on(diagnosis)} rows, where the classes' mean is "
+        f"{table['accuracy'].mean():.0%}{beside}."
+    ]
+    if effective.sum() < 0.9 * total.sum():
+        sentences.append(
+            f"Those {total.sum():,.0f} rows repeat or come in groups, so the intervals count them "
+            f"as {effective.sum():,.0f}."
         )
     return sentences
 
@@ -91,9 +138,11 @@ def _record(diagnosis: Diagnosis) -> list[str]:
     order, tenth = np.argsort(-pairs.values), max(1, len(pairs.classes) // 10)
     riskiest, rest = (pairs.accuracies[each].mean() for each in np.split(order, [tenth]))
     sentences = [
-        f"Against held-out accuracy it has r = {r:+.2f} ({low:+.2f} to {high:+.2f}): the riskiest "
-        f"tenth of the classes is {riskiest:.0%} right, and the rest {rest:.0%}."
+        f"Against that accuracy the risk has r = {r:+.2f} ({low:+.2f} to {high:+.2f}): the "
+        f"riskiest tenth of the classes is {riskiest:.0%} right, and the rest {rest:.0%}."
     ]
+    if not diagnosis.counts.total.any():
+        sentences.insert(0, "The held-out accuracy was given as a table.")
     if high >= 0:
         sentences.append("So these labels do not show that it works here.")
     hits, confused = diagnosis.rival_hits()
@@ -109,52 +158,27 @@ def _record(diagnosis: Diagnosis) -> list[str]:
     return sentences
 
 
-def _rows_to_look_at(table: pd.DataFrame) -> str:
-    parts = [
-        counted(count, noun) + (" also in the training split" if name == "leaks" else "")
-        for name, noun in _TO_LOOK_AT.items()
-        if (count := int(table[name].sum()))
-    ]
-    return f"To look at: {', '.join(parts)}; `pmg export --table rows` names them." if parts else ""
-
-
-def comparison(each: Comparison) -> str:
-    shared = each.shared_axes
-    a, b = (
-        describe({axis: value for axis, value in group.axes.items() if axis not in shared})
-        for group in (each.first, each.second)
-    )
-    table = each.table().query("n_classes > 0")
-    where = describe({axis: value for axis, value in shared.items() if value != ""})
-    lines = [f"A is {a}, and B is {b}{f', at {where}' if where else ''}.", ""]
-    if table.empty:
-        return f"{lines[0]} They have no class in common."
-    shown = {
-        "measure": table["measure"],
-        "A": formatted(table["mean_a"], "{:.4g}"),
-        "B": formatted(table["mean_b"], "{:.4g}"),
-        "B − A": formatted(table["difference"], "{:+.3g}"),
-        "95% interval": _intervals(table["ci_low"], table["ci_high"], "{:+.3g}"),
-    }
-    if table["r_difference"].notna().any():
-        shown["r in A"], shown["r in B"] = (formatted(table[x], "{:+.2f}") for x in ("r_a", "r_b"))
-        shown["their difference"] = _intervals(table["r_ci_low"], table["r_ci_high"], "{:+.2f}")
-    lines += columns(shown, right=["A", "B", "B − A", "r in A", "r in B"])
-    note = "* The interval excludes zero. It covers other classes like these, and other seeds."
-    if table[["seeds_a", "seeds_b"]].max().min() < 2:
-        note = (
-            "* The interval excludes zero. It covers other classes like these, but with one seed, "
-            "not what another training would give."
-        )
-    lines += ["", paragraph(note)]
-    measure = next((x for x in ("accuracy", "risk") if x in set(table["measure"])), None)
-    changes = each.by_class(measure or table["measure"].iloc[0])[:_CHANGED]
-    if changes["difference"].any():
-        most = {"class": changes["label"].astype(str)}
-        most |= {name.upper(): formatted(changes[name], "{:.3g}") for name in "ab"}
-        lines += ["", f"The classes whose {changes['measure'].iloc[0]} changed most"]
-        lines += [f"  {line}" for line in columns(most, right=["A", "B"])]
-    return "\n".join(lines)
+def _flagged(diagnosis: Diagnosis) -> list[str]:
+    """The rows to look at, in every split."""
+    parts = []
+    for name, noun in _TO_LOOK_AT.items():
+        by_split = {x: int(n.sum()) for x, n in diagnosis.flagged[name].items() if n.any()}
+        if by_split:
+            text = counted(sum(by_split.values()), noun)
+            text += " also in the training split" if name == "leaks" else ""
+            each = ", ".join(f"{n:,} in {split or 'unnamed'}" for split, n in by_split.items())
+            parts.append(f"{text} ({each})" if len(diagnosis.splits) > 1 else text)
+    if not parts:
+        return []
+    per_seed = ", for each seed on average" if len(diagnosis.source.seeds) > 1 else ""
+    sentences = [f"To look at{per_seed}: {', '.join(parts)}; `pmg export --table rows` names them."]
+    table = diagnosis.table
+    if table["wrong_labels"].any():
+        noise = (table["label_noise"] * table["n_samples"]).sum() / table["n_samples"].sum()
+        whose = f"{split_of(diagnosis.source)} labels".strip()
+        sentences += [f"About {noise:.0%} of the {whose} are likely wrong."] * bool(noise >= 0.01)
+        sentences.append("A hard row looks the same, so check a label before you change it.")
+    return sentences
 
 
 def balance(name: str, result: Balance, budget: float) -> str:
@@ -170,7 +194,7 @@ def balance(name: str, result: Balance, budget: float) -> str:
         "riskiest tenth": formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
         "": ["chosen" if each else "" for each in curve["chosen"]],
     }
-    judged = "held-out" if result.judged_on_held_out else "training"
+    judged = result.held_out_split if result.judged_on_held_out else "training"
     lines = [f"{name}: accuracy in points, on {judged} rows that the offsets were not fitted to"]
     lines += [f"  {line}" for line in columns(shown, right=list(shown)[:-1])]
     return "\n".join([*lines, paragraph(balance_in_words(result, budget))])
@@ -178,7 +202,9 @@ def balance(name: str, result: Balance, budget: float) -> str:
 
 def balance_in_words(result: Balance, budget: float) -> str:
     first, chosen = result.curve.iloc[0], result.curve[result.curve["chosen"]].iloc[0]
-    fitted = "training data and held-out labels" if result.used_held_out else "training data alone"
+    fitted = "training data alone"
+    if result.used_held_out:
+        fitted = f"training data and {result.held_out_split} labels"
     within = "a budget of 1 point" if budget == 1 else f"a budget of {budget:g} points"
     if not result.strength:
         verdict = f"Within {within}, {fitted} show nothing to gain, so the offsets are zero."
@@ -194,11 +220,3 @@ def balance_in_words(result: Balance, budget: float) -> str:
         f"{verdict} That is on rows that the model was trained on, which overstate its accuracy "
         "and understate what its weak classes lack. Held-out labels would show the real trade."
     )
-
-
-def _intervals(lows: pd.Series, highs: pd.Series, form: str) -> list[str]:
-    texts = []
-    for low, high in zip(lows, highs, strict=True):
-        text = "–" if math.isnan(low) else f"{form.format(low)} to {form.format(high)}"
-        texts.append(f"{text} *" if low * high > 0 else text)
-    return texts

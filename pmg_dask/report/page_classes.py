@@ -7,7 +7,7 @@ import numpy as np
 
 from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.report import class_charts
-from pmg_dask.report.diagnosis import balance_in_words, remarks
+from pmg_dask.report.diagnosis import balance_in_words, contradiction, remarks
 from pmg_dask.report.html import columns
 from pmg_dask.report.report_data import BUDGET, ReportData
 from pmg_dask.report.samples import Samples
@@ -20,7 +20,7 @@ _SHOWN = ["risk", "accuracy", "estimate", "estimate_low", "estimate_high", "reas
 
 
 def models(report: ReportData, samples: Samples) -> list[dict[str, Any]]:
-    """A large study has pictures of each model's riskiest classes only."""
+    """A large study has pictures of each model's weakest classes only."""
     diagnoses = report.view.diagnoses.values()
     runs = [run for each in diagnoses for run in report.layers(each)]
     values = sum(2 * run.width * sum(run.sizes) / len(run.sizes) for run in runs)
@@ -34,15 +34,15 @@ def _model(
     table = diagnosis.table
     labels = table["label"].astype(str).tolist()
     balance = report.balance(diagnosis)
-    rows = [a + b for a, b in zip(diagnosis.own_rows, diagnosis.other_rows, strict=True)]
+    rows = diagnosis.rows(_ROWS)
     training = diagnosis.source.axes.get("split", "")
     return {
         "axes": {axis: str(value) for axis, value in diagnosis.axes.items()},
         "classes": {"class": labels} | columns(table[_SHOWN]),
         "rivals": [[[x, round(share, 4)] for x, share in diagnosis.rivals[c]] for c in table.index],
         "rows": [_rows(rows[c], training, samples) for c in table.index],
-        "row_counts": [len(rows[c]) for c in table.index],
-        "remarks": " ".join(remarks(diagnosis)),
+        "row_counts": table[list(diagnosis.flagged)].sum(axis=1).tolist(),
+        "remarks": " ".join([contradiction(diagnosis), *remarks(diagnosis)]).strip(),
         "help": balance if isinstance(balance, str) else balance_in_words(balance, BUDGET),
         "curve": None if isinstance(balance, str) else columns(balance.curve),
         "overlaps": columns(class_charts.overlap_shares(diagnosis)),
@@ -64,7 +64,7 @@ def _rows(rows: list[dict[str, Any]], training: str, samples: Samples) -> list[d
     shown = []
     for i, kind in sorted(turns[:_ROWS], key=lambda turn: turn[::-1]):
         row = by_kind[kind][i]
-        entry = row | {name: str(row[name]) for name in ("id", "other_id") if name in row}
+        entry = row | {name: str(row[name]) for name in ("id", "other_id", "seed") if name in row}
         entry["sample"] = samples.position(row["split"], row["row"], row.get("id"))
         if "other_row" in row:
             split = entry["other_split"] = training if row["kind"] == "leak" else row["split"]

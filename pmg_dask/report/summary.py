@@ -9,6 +9,7 @@ import xarray as xr
 from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.diagnosis.classes import Diagnosis
+from pmg_dask.report.diagnosis import contradiction
 from pmg_dask.report.findings import in_brief
 from pmg_dask.report.text import WIDTH, columns, paragraph
 from pmg_dask.report.view import ResultsView, main_measures
@@ -45,6 +46,7 @@ def _weakest(diagnoses: dict[str, Diagnosis]) -> str:
             for label, rival in diagnosis.table[["label", "rival"]].astype(object).values[:_WEAKEST]
         ]
         text = f"{name}: {', '.join(pairs)}."
+        text += f" {warning}" if (warning := contradiction(diagnosis)) else ""
         if not math.isnan(r := diagnosis.table["forecast_r"].iloc[0]):
             rows = "on the same rows" if diagnosis.shares_rows else "held out"
             text += f" Risk against accuracy, {rows}: r = {r:+.2f}."

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pmg_dask._base.axes import describe
-from pmg_dask._base.splits import TO_FIT, is_training, role_of
+from pmg_dask._base.splits import is_training, to_fit
 from pmg_dask.diagnosis.remedies import logit_adjustment
 from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.diagnosis.risk import HALF_RISKS
@@ -38,7 +40,12 @@ def scores_of(run: Run, source: Source) -> Scores:
     return scores
 
 
-def held_out_scores(training: Run, runs: Sequence[Run], source: Source) -> Scores | None:
+class HeldOutScores(NamedTuple):
+    scores: Scores
+    split: str = "held-out"
+
+
+def held_out_scores(training: Run, runs: Sequence[Run], source: Source) -> HeldOutScores | None:
     """Of the same network. A validation split comes first, which keeps the test split unused."""
     axes = [axis for axis in training.axes if axis not in ("split", "layer")]
     same = [
@@ -49,14 +56,21 @@ def held_out_scores(training: Run, runs: Sequence[Run], source: Source) -> Score
         and not is_training(run.axes.get("split", ""))
         and all(run.axes[axis] == training.axes[axis] for axis in axes)
     ]
-    best = min(same, key=lambda run: TO_FIT.index(role_of(run.axes.get("split", ""))), default=None)
-    return scores_of(best, source) if best else None
+    best = min(same, key=lambda run: to_fit(run.axes.get("split", "")), default=None)
+    return HeldOutScores(scores_of(best, source), best.axes["split"]) if best else None
 
 
 def balance_of(
-    scores: Scores, risks: Risks, budget: float, held_out: Scores | None, use_held_out: bool = True
+    scores: Scores,
+    risks: Risks,
+    budget: float,
+    held_out: HeldOutScores | None,
+    use_held_out: bool = True,
 ) -> Balance:
-    if held_out and held_out.outputs != scores.outputs:
-        raise InputError("the held-out logits have other columns than the training logits")
     by_output = [np.array([each.get(name, math.nan) for name in scores.outputs]) for each in risks]
-    return logit_adjustment.balance(scores, by_output, budget, held_out, use_held_out)
+    if not held_out:
+        return logit_adjustment.balance(scores, by_output, budget)
+    if held_out.scores.outputs != scores.outputs:
+        raise InputError("the held-out logits have other columns than the training logits")
+    result = logit_adjustment.balance(scores, by_output, budget, held_out.scores, use_held_out)
+    return replace(result, held_out_split=held_out.split)

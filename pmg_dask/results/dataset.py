@@ -16,7 +16,7 @@ import xarray as xr
 from pmg_dask._base.axes import ABOUT_CELLS, AXES, are_numbers, describe, natural_order
 from pmg_dask._base.cell_tables import with_tables
 from pmg_dask._base.grid import occupied, spread, take
-from pmg_dask.diagnosis.flagged_rows import MOST_LISTED, ROWS
+from pmg_dask.diagnosis.flagged_rows import LEAST_LISTED, ROWS
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.screening import KINDS, rows_of_kind
 from pmg_dask.plan.cells import Plan
@@ -127,7 +127,7 @@ def _odd_rows(tally: Tally, source: Source) -> OddRows:
     for cell in tally.cells:
         outcome = (tally.plan.screened or {}).get(cell.digest, Outcome())
         for by_cell, kind in zip(odd.values(), KINDS, strict=True):
-            rows = cell.start + rows_of_kind(outcome, kind)[:MOST_LISTED]
+            rows = cell.start + rows_of_kind(outcome, kind)[:LEAST_LISTED]
             by_cell.append(numbers(cell.run)[rows].tolist() if len(rows) else ())
     return odd
 
@@ -139,7 +139,7 @@ def _with_odd_rows(flagged: Entries | None, odd: OddRows) -> Entries:
     for kind, by_cell in odd.items():
         for cell, rows in enumerate(by_cell):
             if cell not in listed:
-                entries.add(cell, [(row, kind, None, None, None, None) for row in rows])
+                entries.add(cell, [(row, kind) for row in rows])
     return entries
 
 

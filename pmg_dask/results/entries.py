@@ -27,10 +27,12 @@ class Entries:
         self._columns: list[list[Any]] = [[] for _ in table.columns]
 
     def add(self, cell: int, entries: Iterable[Sequence[Any]], step: int = 0) -> None:
+        """An entry may leave out its last columns."""
         for entry in entries:
             self.cells.append(cell)
             self._steps.append(step)
-            for column, value in zip(self._columns, entry, strict=True):
+            blanks = [None] * (len(self._columns) - len(entry))
+            for column, value in zip(self._columns, [*entry, *blanks], strict=True):
                 column.append(sys.intern(value) if type(value) is str else value)
 
     def frame(self, places: pd.DataFrame) -> pd.DataFrame:

@@ -29,6 +29,8 @@ _SHARES = {
     "clusters": (["clusters"], ""),
     "confusion_matrix": ([], CONFUSIONS.name),
     "label_errors": ([], ROWS.name),  # those of every kind
+    "answers": ([], ""),
+    "noise_matrix": ([], ""),
     "duplicates": ([], ""),
     "outliers": ([], ""),
 }
@@ -36,10 +38,11 @@ _SHARES = {
 
 def upgrade_plan(content: dict[str, Any]) -> dict[str, Any]:
     """The content of pmg.json, as `saved_plan` reads it."""
+    reads: dict[str, tuple[str, ...]] = {"logits": ()}
     if not (key := content["steps"].get("overlap")):
-        return content
+        return content | {"reads": reads}
     steps = content["steps"] | {name: f"{key} as {name}" for name in _SHARES}
-    reads = dict.fromkeys(_SHARES, ("KNN", "KNN_IN_TRAINING"))
+    reads |= dict.fromkeys(_SHARES, ("KNN", "KNN_IN_TRAINING"))
     return content | {"steps": steps, "reads": reads, "arrays": _JSON}
 
 
@@ -72,7 +75,7 @@ def up_to_date(dataset: xr.Dataset) -> xr.Dataset:
     for i, cell in enumerate(cells.fillna("").to_dict("records")):
         entries = _entries(cell)
         entries[ROWS.name] = entries[ROWS.name] or [
-            (int(row), kind, None, None, None, None)
+            (int(row), kind)
             for name, kind in _SCREENED.items()
             for row in cell.get(name, "").split()
         ]

@@ -18,10 +18,18 @@ from pmg_dask._base.spool import Spool
 from pmg_dask.errors import DamageWarning, OptionError, StoreError
 from pmg_dask.store import layout
 from pmg_dask.store.classes import Classes
-from pmg_dask.store.runs import Run, digest, embeddings_path, overall_digest, run_path
+from pmg_dask.store.runs import (
+    Run,
+    digest,
+    embeddings_path,
+    name_of_extras,
+    overall_digest,
+    run_path,
+)
 
 _READ_BYTES = 2**25
-_EXTRAS = "ids", "top_columns", "top_logits", "own_logit", "log_sum_exp", "column_names"
+_LOGITS = "top_columns", "top_logits", "own_logit", "log_sum_exp", "column_names"
+_EXTRAS = "ids", *_LOGITS, "groups", "group_names"
 _DAMAGE = ValueError, FileNotFoundError, LookupError, TypeError, AttributeError, RuntimeError
 
 
@@ -85,17 +93,22 @@ class Store:
                 )
             if old and run.depth is None:
                 run = replace_fields(run, depth=old.depth)
-            if extras:
-                run = replace_fields(run, extras=layout.name_of_extras(extras))
-            elif old and same and self._reads(partial(self.extras, old)):
-                run = replace_fields(run, extras=old.extras, has_logits=old.has_logits)
-            intact = same and self._reads(partial(self._read_arrays, run))
-            if intact and old == run and self._reads(partial(self.extras, run)):
-                return False
+            if not extras and old and same and self._reads(partial(self.extras, old)):
+                kept = {name: getattr(old, name) for name in ("extras", "has_logits", "has_groups")}
+                run = replace_fields(run, **kept)
+            intact = old is not None and same and self._reads(partial(self._read_arrays, old))
+            # The same rows may have moved in the user's file, and are then known by other numbers.
+            moved = old and intact and not np.array_equal(self._rows(old), classes.rows)
+            if old and intact and not moved:
+                run = replace_fields(run, order=old.order)
+                if old == run and self._reads(partial(self.extras, run)):
+                    return False
             if not old:
                 self.folder.write(f"{path}/zarr.json", layout.group_file({}))
             if not intact:
                 layout.write_arrays(self.folder, f"{path}/{run.digest}", embeddings, classes)
+            elif moved:
+                layout.write_column(self.folder, f"{path}/{run.digest}/rows", classes.rows)
             layout.write_extras(self.folder, f"{path}/{run.digest}/{run.extras}", extras)
             lease.check()
             self.folder.write(f"{path}/zarr.json", layout.description(run))
@@ -126,13 +139,16 @@ class Store:
 
     def array(self, run: Run, name: str) -> np.ndarray | None:
         """`rows` or `predictions`, if the run has it."""
-        if name == "predictions":
-            return self._classes(run)[1]
-        with self._reading(path := f"{run_path(run.axes)}/{run.digest}/{name}"):
-            values = self._whole(path)
-            if np.count_nonzero(values) < len(values) - 1:
+        return self._classes(run)[1] if name == "predictions" else self._rows(run)
+
+    def _rows(self, run: Run) -> np.ndarray:
+        with self._reading(path := f"{run_path(run.axes)}/{run.digest}/rows"):
+            rows = self._whole(path)
+            if np.count_nonzero(rows) < len(rows) - 1:
                 raise ValueError("a chunk is missing")
-        return values
+            if run.order and digest(rows.astype("<i8")) != run.order:
+                raise ValueError("its rows' numbers have changed")
+        return rows
 
     def extras(self, run: Run) -> dict[str, np.ndarray]:
         if not run.extras:
@@ -142,7 +158,7 @@ class Store:
         with self._reading(path):
             json.loads(self.folder.read(f"{path}/zarr.json") or "")
             arrays = {name: self._whole(f"{path}/{name}") for name in _EXTRAS if name in present}
-            if layout.name_of_extras(arrays) != run.extras:
+            if name_of_extras(arrays) != run.extras:
                 raise ValueError("a chunk is missing or altered")
         return arrays
 

@@ -9,22 +9,24 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from dataclasses import replace as replace_fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 import zarr
 from zarr.codecs import ZstdCodec
+from zarr.storage import FsspecStore
 
 from pmg_dask._base.files import UNCACHED, Folder
 from pmg_dask._base.splits import is_training
 from pmg_dask._base.spool import Spool
 from pmg_dask.store.classes import Classes
-from pmg_dask.store.runs import Run, digest
+from pmg_dask.store.runs import Run
 
 FORMAT = 1
 _CHUNK_BYTES = 2**21
 _CHUNKS_PER_WRITE = 16
+_BESIDE = "accuracy_given", "extras", "has_logits", "has_groups", "order"
 
 
 def group_file(attributes: dict[str, Any]) -> bytes:
@@ -37,7 +39,7 @@ MARKER = group_file({"pmg": {"kind": "embeddings", "format": FORMAT}})
 def description(run: Run) -> bytes:
     """`run` keeps the fields that 0.1.0 knew, and later ones stand beside it."""
     fields = asdict(run)
-    beside = {name: fields.pop(name) for name in ("accuracy_given", "extras", "has_logits")}
+    beside = {name: fields.pop(name) for name in _BESIDE}
     return group_file(beside | {"run": fields})
 
 
@@ -50,10 +52,10 @@ def described(folder: Folder, path: str, group: bytes | None) -> Run | None:
         return None
     if "run" not in (attributes := json.loads(group).get("attributes", {})):
         return None
-    beside = {name: attributes[name] for name in ("extras", "has_logits") if name in attributes}
+    beside = {name: attributes[name] for name in _BESIDE if name in attributes}
     run = Run(**attributes["run"], **beside)
     if "accuracy_given" in attributes:
-        return replace_fields(run, accuracy_given=attributes["accuracy_given"])
+        return run
     # 0.1.0 did not say, and took splits such as "trn" for held out.
     has_accuracy = any(each is not None for each in run.accuracies)
     given = has_accuracy and "predictions" not in folder.names(f"{path}/{run.digest}")
@@ -82,14 +84,12 @@ def write_arrays(folder: Folder, path: str, embeddings: Spool, classes: Classes)
         array[start : start + step] = embeddings[start : start + step]
     for name in "labels", "predictions", "rows":
         if (values := getattr(classes, name)) is not None:
-            _create(
-                folder,
-                f"{path}/{name}",
-                data=values,
-                chunks=(2**20,),
-                compressors=ZstdCodec(checksum=True),  # no digest covers the rows
-                dimension_names=["sample"],
-            )
+            write_column(folder, f"{path}/{name}", values)
+
+
+def write_column(folder: Folder, path: str, values: np.ndarray) -> None:
+    options = {"compressors": ZstdCodec(checksum=True), "dimension_names": ["sample"]}
+    _create(folder, path, data=values, chunks=(2**20,), **options)
 
 
 def write_extras(folder: Folder, path: str, extras: Mapping[str, np.ndarray]) -> None:
@@ -102,22 +102,14 @@ def write_extras(folder: Folder, path: str, extras: Mapping[str, np.ndarray]) ->
 
 def _create(folder: Folder, path: str, **options: Any) -> Any:
     folder.remove(path)  # what an interrupted or damaged import left
-    return zarr.create_array(f"{folder.url}/{path}", zarr_format=3, **_options(folder), **options)
+    return zarr.create_array(_store(folder, path), zarr_format=3, **options)
 
 
 def open_array(folder: Folder, path: str) -> Any:
-    return zarr.open_array(folder.url, path=path, mode="r", zarr_format=3, **_options(folder))
+    return zarr.open_array(_store(folder, path), mode="r", zarr_format=3)
 
 
-def name_of_extras(extras: Mapping[str, np.ndarray]) -> str:
-    state = xxhash.xxh3_64()
-    for name, values in extras.items():
-        is_text = values.dtype.kind == "T"
-        state.update(
-            f"{name} {json.dumps(values.tolist()) if is_text else digest(values)}".encode()
-        )
-    return f"extras-{state.hexdigest()}" if extras else ""
-
-
-def _options(folder: Folder) -> dict[str, Any]:
-    return {} if folder.local else {"storage_options": UNCACHED}
+def _store(folder: Folder, path: str) -> Any:
+    """Given a URL, Zarr would read some schemes itself, and not through fsspec as `folder` does."""
+    url = f"{folder.url}/{path}"
+    return Path(url) if folder.local else FsspecStore.from_url(url, UNCACHED)

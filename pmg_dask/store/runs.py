@@ -32,6 +32,16 @@ def overall_digest(
     return xxhash.xxh3_128_hexdigest(repr((digests, names, predicted, given_accuracies)).encode())
 
 
+def name_of_extras(extras: Mapping[str, np.ndarray]) -> str:
+    state = xxhash.xxh3_64()
+    for name, values in extras.items():
+        is_text = values.dtype.kind == "T"
+        state.update(
+            f"{name} {json.dumps(values.tolist()) if is_text else digest(values)}".encode()
+        )
+    return f"extras-{state.hexdigest()}" if extras else ""
+
+
 @dataclass(frozen=True)
 class Run:
     """What planning needs to know of a run. The lists have one entry per class."""
@@ -46,8 +56,10 @@ class Run:
     held_out: bool  # false for accuracies on a training split
     depth: int | None = None  # puts its layer in order among the model's others
     accuracy_given: bool = False  # as a table, and not counted on these rows
-    extras: str = ""  # names the group with its rows' ids and logits, if it has any
+    extras: str = ""  # names the group with its rows' ids, groups and logits, if it has any
     has_logits: bool = False
+    has_groups: bool = False
+    order: str = ""  # the digest of its rows' numbers in the user's data; unknown before 0.3
 
     @property
     def starts(self) -> list[int]:
@@ -66,7 +78,13 @@ class Run:
         return " to ".join(f"{size:,}" for size in sorted({min(self.sizes), max(self.sizes)}))
 
     @classmethod
-    def of(cls, axes: dict[str, str], clouds: Iterable[Array], classes: Classes) -> Self:
+    def of(
+        cls,
+        axes: dict[str, str],
+        clouds: Iterable[Array],
+        classes: Classes,
+        extras: Mapping[str, np.ndarray],
+    ) -> Self:
         digests, width = [], 0
         for cloud in clouds:
             digests.append(digest(to_host(cloud)))
@@ -75,11 +93,20 @@ class Run:
             digests, classes.names, classes.predictions, classes.given_accuracies
         )
         given = classes.given_accuracies is not None
-        held_out = given or not is_training(axes.get("split", ""))
-        labels = classes.names[: len(digests)]
-        accuracies = classes.accuracies()
         return cls(
-            axes, width, labels, classes.sizes, accuracies, digests, overall, held_out, None, given
+            axes=axes,
+            width=width,
+            labels=classes.names[: len(digests)],
+            sizes=classes.sizes,
+            accuracies=classes.accuracies(),
+            digests=digests,
+            digest=overall,
+            held_out=given or not is_training(axes.get("split", "")),
+            accuracy_given=given,
+            extras=name_of_extras(extras),
+            has_logits="top_logits" in extras,
+            has_groups="groups" in extras,
+            order=digest(classes.rows.astype("<i8")),
         )
 
 

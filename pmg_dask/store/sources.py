@@ -20,7 +20,7 @@ class Source(Protocol):
         """`rows` or `predictions`, if the run has it."""
 
     def extras(self, run: Run) -> Mapping[str, np.ndarray]:
-        """Any ids and logits. docs/formats.md describes them."""
+        """Any ids, groups and logits. docs/formats.md describes them."""
 
     def class_names(self, run: Run) -> list[str]:
         """Those that label a row, then any that are only predicted."""

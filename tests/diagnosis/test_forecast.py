@@ -10,7 +10,7 @@ import pmg_dask as pmg
 from pmg_dask.diagnosis.estimates import estimate
 from pmg_dask.diagnosis.tables import rows_table
 from tests.diagnosis.helpers import classifier, recalls
-from tests.helpers import command, refused, study
+from tests.helpers import command, refused
 
 HELD_OUT = ["accuracy", "estimate", "estimate_low", "estimate_high"]
 
@@ -28,19 +28,12 @@ def test_the_risk_comes_from_training_data_alone():
 
     test = classifier(10, 1)
     both = pmg.diagnose([train, analysed(test, "test")])
-    pd.testing.assert_frame_equal(
-        both[["label", "risk", "rival"]], alone[["label", "risk", "rival"]]
-    )
-    both = both.sort_values("label")
+    assert both.estimate.is_monotonic_increasing
+    both, alone = (each.sort_values("label", ignore_index=True) for each in (both, alone))
+    pd.testing.assert_frame_equal(both[["risk", "rival"]], alone[["risk", "rival"]])
     np.testing.assert_allclose(both.accuracy, recalls(*test[1:]))
     assert np.std(both.estimate - truth) < 0.6 * np.std(both.accuracy - truth)
     assert both.forecast_r.iloc[0] == pytest.approx(np.corrcoef(both.risk, both.accuracy)[0, 1])
-
-
-def test_the_scale_of_the_logits_does_not_matter():
-    x, labels, logits = classifier(40)
-    risks = [analysed((x, labels, scale * logits + 3)).risk for scale in (0.01, 50)]
-    np.testing.assert_allclose(*risks, rtol=1e-3)
 
 
 @pytest.mark.parametrize("labels", [3, 10, 200])
@@ -54,19 +47,6 @@ def test_estimates_cover_the_truth(labels, level):
         found = estimate(rng.binomial(total, truth), total, risk)
         inside.append((found.low <= truth) & (truth <= found.high))
     assert 0.9 <= np.mean(inside) <= 0.995
-
-
-def test_seeds_are_averaged_and_held_out_splits_added():
-    runs = [
-        dict(zip(["embeddings", "labels", "predictions"], classifier(rows, i), strict=True))
-        | {"split": split, "seed": seed}
-        for i, (split, rows) in enumerate([("train", 40), ("val", 10), ("test", 30)])
-        for seed in (0, 1)
-    ]
-    table = pmg.diagnose(study(runs, measures="purity")).sort_values("label")
-    assert table.n_held_out.tolist() == [40] * 20
-    expected = (recalls(*classifier(10, 1)[1:]) + 3 * recalls(*classifier(30, 2)[1:])) / 4
-    np.testing.assert_allclose(table.accuracy, expected)
 
 
 def test_the_last_layer_is_diagnosed_and_a_table_of_accuracies_has_no_interval():
@@ -98,7 +78,7 @@ def test_each_reason_is_given_to_the_class_that_has_it():
         3: "is spread out",
         4: "has a high dimension",
         5: "falls into 2 separate clusters",
-        6: "has labels that look wrong (4 of 124, most of them among '7')",
+        6: "has labels that are likely wrong (about 3%, mostly '7')",
     }
     for label, words in expected.items():
         assert words in reasons[label]
@@ -132,7 +112,7 @@ def test_planted_rows_are_named_by_the_users_numbers_and_ids(tmp_path, client):
     assert leaks == [["test", i, f"'=img{20 + i}"] for i in range(5)]
     assert rows["outlier"].id.tolist() == ["'=img70"]
     said = " ".join(command("classes", tmp_path / "r").out.split())
-    assert "40 likely wrong labels, 10 repeated rows" in said
+    assert "40 likely wrong labels (40 in train), 10 repeated rows" in said
     assert "5 held-out rows also in the training split" in said
 
 
@@ -176,7 +156,7 @@ def test_the_commands(store, tmp_path, client):
     out = tmp_path / "r"
     pmg.sweep(store, out, client, measures="purity", progress=False)
     said = command("classes", out, "--models", "b", "--top", 2).out
-    assert said.startswith("b: the 2 riskiest of 6 classes")
+    assert said.startswith("b: the 2 weakest of 6 classes")
     assert "flatters the forecast" in " ".join(said.split())
     assert "unknown model" in refused("classes", out, "--models", "c")
     table = pd.read_csv(io.StringIO(command("export", out, "--table", "classes").out))

@@ -177,9 +177,7 @@ def test_tiles_give_the_graph_of_a_brute_force_search(xp, kind, sizes, k, most, 
         runs, arrays = [*runs, run], [*arrays, own]
     subject, training = (Screened(run, (Outcome(),) * len(run.sizes)) for run in runs)
     options = Settings(purity_k=k, neighbour_rows=most)
-    search = knn_tiles.Search(
-        subject, tuple(range(len(sizes))), training if is_held_out else None, options
-    )
+    search = knn_tiles.Search(subject, training if is_held_out else None, options)
     graphs, executor = Graphs(), InProcess(InMemory(runs, arrays), xp is not np, fail)
     with mock.patch.multiple(knn_tiles, TILE_SECONDS=1e-6, READ_VALUES=0, LEAST_PANEL=panel):
         searches = Searches([search], graphs, memory=0)
@@ -203,7 +201,7 @@ def fail(name, error):
 def plan_of(sizes, width, memory):
     labels = list(map(str, range(len(sizes))))
     run = Run({}, width, labels, sizes, [None] * len(sizes), labels, "digest", held_out=False)
-    search = knn_tiles.Search(Screened(run, ()), tuple(range(len(sizes))), None, Settings())
+    search = knn_tiles.Search(Screened(run, ()), None, Settings())
     works = search.works(memory)
     assert max(work.cost.bytes for work in works) < memory / 2
     return works
@@ -230,7 +228,7 @@ def test_workers_share_a_search_that_reads_the_run_twice(small_tiles, reads, tmp
         options = {"measures": "purity", "neighbour_rows": 300, "select": {"split": split}}
         with get_task_stream(client) as stream:
             pmg.sweep(tmp_path / "s", tmp_path / "r", client, progress=False, **options)
-        assert reads == {(split, c): 2 for c in range(12)}
+        assert reads == {(split, c): 2 + 1 for c in range(12)}  # and once for the probe
         reads.clear()
         tasks = [(task["key"].partition("-")[0], task["worker"]) for task in stream.data]
         assert len({worker for name, worker in tasks if name == "neighbours"}) == 2
@@ -264,7 +262,7 @@ def test_the_plan_covers_the_memory_that_a_search_takes(cupy, simulated, tmp_pat
     x = np.random.default_rng(0).normal(size=(1200, 512)).astype("f4")
     pmg.add_run(tmp_path / "s", x, np.arange(1200) % 12)
     store = Store(tmp_path / "s")
-    search = knn_tiles.Search(Screened(store.runs()[0], ()), tuple(range(12)), None, Settings())
+    search = knn_tiles.Search(Screened(store.runs()[0], ()), None, Settings())
     works = search.works(memory=2**40)
     with simulated.counting() as counts:
         assert len(list(InProcess(store, True, fail).search(works))) == 12

@@ -9,7 +9,7 @@ import xarray as xr
 from pandas.testing import assert_frame_equal
 
 import pmg_dask as pmg
-from pmg_dask._base.splits import Role, role_of
+from pmg_dask._base.splits import Role, role_of, to_fit, to_report
 from pmg_dask.cli.sweep import TableName
 from tests.diagnosis.helpers import classifier
 from tests.helpers import command
@@ -44,7 +44,7 @@ def results(folder):
 def test_python_gives_every_table_that_the_command_does(folder, name):
     exported = pd.read_csv(io.StringIO(command("export", folder, "--table", name).out))
     table = pmg.table(folder, str(name))
-    assert len(table)
+    assert len(table) or name == "label_noise"
     assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), exported)
 
 
@@ -118,11 +118,15 @@ def test_the_role_of_a_split():
     names = {
         Role.TRAINING: ["train", "Train2017", "trn", "fit", "trainval"],
         Role.VALIDATION: ["val", "valid", "Validation", "dev"],
-        Role.TEST: ["test", "id_test"],
-        Role.OTHER: ["", "ood", "eval", "device", "constrained"],
+        Role.TEST: ["test", "Test2017", "test_set"],
+        Role.OTHER: ["ood", "test_corrupted", "device", "constrained"],
+        Role.UNNAMED: [""],
     }
     for role, splits in names.items():
         assert set(map(role_of, splits)) == {role}
+    splits = ["train", "test", "val", "id_test", "test_corrupted", "id_val", "ood", ""]
+    assert sorted(reversed(splits), key=to_report) == splits
+    assert sorted(splits[1:], key=to_fit)[:3] == ["val", "test", "id_val"]
 
 
 def test_a_selection_of_nothing(results):

@@ -95,7 +95,7 @@ def test_neural_collapse():
     np.testing.assert_allclose(found.nearest_mean_error, np.bincount(labels, wrong) / 40)
 
     simplex = pmg.analyze(np.eye(6)[labels], labels, measures=names)
-    assert float(abs(simplex[names].to_array()).max()) < 1e-9
+    assert float(abs(simplex[names].to_dataarray()).max()) < 1e-9
 
 
 @pytest.mark.parametrize("shape", [(3000, 30), (30, 200)])

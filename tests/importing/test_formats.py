@@ -174,6 +174,7 @@ def test_every_format_gives_the_same_dataset(write, folder, client, monkeypatch)
     if write in (npy_transposed, folder_of_classes):  # their accuracy is a table's
         expected["same_rows"] = ~expected["same_rows"]
         assert pmg.table(found, "confusions").empty
+        expected["n_effective"] *= np.nan
         del expected.attrs["table_confusions"]
     assert_same(found, expected)
     assert {path.name for path in folder.parent.iterdir()} == {"in", "s"}

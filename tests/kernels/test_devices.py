@@ -82,7 +82,7 @@ def test_empty_inputs(xp):
             with pytest.raises(pmg.InputError, match="shape"):
                 function(xp.zeros(shape))
     nearest = Nearest(xp.ones((2, 3)), np.arange(2), 1)
-    nearest.offer(xp.zeros((0, 3)), np.arange(0))
+    nearest.offer(xp.zeros((0, 3)), np.arange(0), np.arange(0))
     assert (to_host(nearest.rows) == NO_ROW).all()
     assert pmg.diagram(xp.ones((5, 3))).shape == (0, 2)
 

@@ -60,7 +60,9 @@ def test_planted_rows_are_the_ones_found(seed, n, p, scale):
     ],
 )
 def test_shapes_keep_all_their_rows(cloud):
-    assert [len(each) for each in odd_rows(cloud)] == [0, 0]
+    found = odd_rows(cloud)
+    assert (len(found.copies), len(found.wild)) == (0, 0)
+    assert found.groups.tolist() == list(range(len(cloud)))
 
 
 def test_a_class_that_is_mostly_one_row():
@@ -171,4 +173,4 @@ def test_damage_to_one_class_moves_no_r(request, source, normalize):
 
 def test_real_classes_keep_all_their_rows(data):
     for file in sorted(data.glob("clouds/*.npy")):
-        assert not any(len(rows) for x in np.load(file) for rows in odd_rows(x))
+        assert not any(len(rows) for x in np.load(file) for rows in odd_rows(x)[:2])

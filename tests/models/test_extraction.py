@@ -89,7 +89,7 @@ def test_the_probe_is_scikit_learns_logistic_regression(tmp_path, device, monkey
     (run,) = extract(network, loader(), tmp_path, fit=fit, split="test")
     extract(network, fit, tmp_path, split="train")
     train, test = stored(tmp_path, split="train"), stored(tmp_path, split="test")
-    oracle = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, tol=1e-8, max_iter=1000))
+    oracle = make_pipeline(StandardScaler(), LogisticRegression(alpha=10, tol=1e-8, max_iter=1000))
     expected = oracle.fit(train.embeddings, train.labels).predict(test.embeddings)
     assert np.mean(test.predictions == expected) > 0.99
     assert run.predictions == "probe"

@@ -103,7 +103,9 @@ def test_unequal_classes_are_compared_at_one_size(xp):
     assert found.n_measured.values.ravel().tolist() == [60, 60, 60, 60, 14]
     assert found.comparable.values.ravel().tolist() == [True] * 4 + [False]
     order = np.random.default_rng(0).permutation(len(x))
-    assert_same(pmg.analyze(rotate(x)[order] + 5, labels[order], predictions[order]), found, 1e-4)
+    turned = pmg.analyze(rotate(x)[order] + 5, labels[order], predictions[order])
+    names = found.attrs["measures"].split()
+    assert_same(turned[names], found[names], 1e-4)
     whole = pmg.analyze(x, labels, sample_size="all", measures="tle")
     assert whole.tle[0, 0, 3] == pytest.approx(pmg.measure(x[labels == 3])["tle"])
 

@@ -78,9 +78,7 @@ def test_the_view_of_a_class(folder, page):
     page.locator("#overlaps path[aria-label*='class: maple_tree; ']").first.click()
     assert page.inner_text("#chosen") == "maple_tree"
     page.click("#classes tbody tr:has-text('=1+1') td:nth-child(2)")
-    assert f"wrong label\ttrain, row {MISLABELLED}, {MISLABELLED}.png\tclass 9" in page.inner_text(
-        "#rows"
-    )
+    assert f"%)\ttrain, row {MISLABELLED}, {MISLABELLED}.png\tclass 9" in page.inner_text("#rows")
 
 
 def test_a_tap_near_a_point_names_it(folder, page):

@@ -40,6 +40,7 @@ class Balance:
     curve: pd.DataFrame  # a row for each strength, that of the offsets among them
     used_held_out: bool
     judged_on_held_out: bool
+    held_out_split: str = "held-out"  # its name, if it has one
 
     @property
     def weights(self) -> np.ndarray:

@@ -55,8 +55,8 @@ function showRows(rows, count) {
   const lines = rows.map((x) => {
     const twin = x.other_row === undefined ? [] : [named(x.other_split, x.other_row, x.other_id)];
     return line(
-      cell(x.kind),
-      cell([named(x.split, x.row, x.id), ...sample(x.sample)]),
+      cell(x.probability === undefined ? x.kind : `likely ${x.kind} (${percent(x.probability)})`),
+      cell([x.seed === undefined ? "" : `seed ${x.seed}, `, named(x.split, x.row, x.id), ...sample(x.sample)]),
       cell(x.other_label === undefined ? "" : classLink(x.other_label)),
       cell([...twin, ...sample(x.other_sample)]),
     );
@@ -65,7 +65,7 @@ function showRows(rows, count) {
   for (const node of [byId("rows").parentNode, byId("save-rows"), byId("rows-hint")]) {
     if (node) node.hidden = !count;
   }
-  const more = count > rows.length ? `${rows.length} of ${count}; pmg export --table rows has all. ` : "";
+  const more = count > rows.length ? `${rows.length} of ${count}; pmg export --table rows lists them. ` : "";
   byId("rows-note").textContent = count ? `${more}Rows count from 0, as in your data.` : "None.";
 }
 
