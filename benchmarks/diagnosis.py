@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import softmax
 
 import pmg_dask as pmg
-from benchmarks.common import show, timed
-from benchmarks.studies import Split, everything, pairs, turns
+from benchmarks.common import DATA, show, timed
+from benchmarks.studies import UNRANKED, Split, classifiers, everything, pairs, turns
 from pmg_dask.diagnosis.classes import diagnoses
 from pmg_dask.diagnosis.tables import rows_table
 
@@ -16,30 +16,34 @@ def analysed(split, name, measures="purity"):
     return pmg.analyze(*split, split=name, measures=measures, trust_predictions=True)
 
 
-def size_of_r(x, y):
+def r_with(x, y):
     known = np.isfinite(x)
-    return abs(np.corrcoef(x[known], y[known])[0, 1]) if np.ptp(x[known]) else np.nan
+    return np.corrcoef(x[known], y[known])[0, 1] if np.ptp(x[known]) else np.nan
 
 
 def forecast(quick):
     from cleanlab.dataset import rank_classes_by_label_quality
 
     forecasts, estimates, rng = [], [], np.random.default_rng(0)
-    for name, (train, test) in (pairs() if quick else everything()).items():
+    for name, (train, test) in (classifiers() | (pairs() if quick else everything())).items():
         trained, truth = analysed(train, "train", "purity,loss,tle"), test.recalls()
-        quality = rank_classes_by_label_quality(train.labels, softmax(train.logits, axis=1))
+        quality = rank_classes_by_label_quality(train.labels, train.probabilities())
         scores = {
-            "risk": pmg.diagnose(trained).sort_values("label").risk.to_numpy(),
-            **{each: trained[each].values.ravel() for each in ("purity", "loss")},
+            "risk": -pmg.diagnose(trained).sort_values("label").risk.to_numpy(),
+            "purity": trained.purity.values.ravel(),
+            "loss": -trained.loss.values.ravel(),
             "recall": train.recalls(),
-            "tle": trained.tle.where(trained.comparable).values.ravel(),
+            "tle": -trained.tle.where(trained.comparable).values.ravel(),
             "cleanlab": quality.sort_values("Class Index")["Label Quality Score"].to_numpy(),
         }
         hits, confused = diagnoses(pmg.combine([trained, analysed(test, "test")]))[0].rival_hits()
-        row = {"study": name} | {each: size_of_r(x, truth) for each, x in scores.items()}
+        row = {"study": name} | {each: r_with(x, truth) for each, x in scores.items()}
         forecasts.append(row | {"rival right": hits / confused, "of classes": confused})
-        estimates.append({"study": name} | few_labels(trained, test, rng, 5 if quick else 40))
-    show("Size of r with test recall, from training data alone", forecasts)
+        if np.bincount(test.labels).min() > 20:
+            estimates.append({"study": name} | few_labels(trained, test, rng, 3 if quick else 20))
+    ranked = [row["risk"] for row in forecasts[:13] if row["study"] not in UNRANKED]
+    forecasts.append({"study": f"mean of the first {len(ranked)}", "risk": np.mean(ranked)})
+    show("r with test recall, from training data alone; below 0 is the wrong way round", forecasts)
     show("Accuracy from 10 held-out labels a class: errors in points", estimates)
 
 
@@ -110,6 +114,25 @@ def suspects(quick):
         for what, ours, theirs in [*wrong_labels(train, rng), *copies(train, test, rng)]:
             rows.append({"study": name, "planted": what, "pmg": ours, "cleanlab": theirs})
     show("Precision and recall of the rows that are named", rows)
+
+
+def label_noise(quick):
+    """cleanlab gets the head's probabilities. Only cifar10n's wrong labels are known."""
+    from cleanlab.filter import find_label_issues
+
+    rows = []
+    for name, (train, _) in (classifiers() | pairs()).items():
+        results = analysed(train, "train")
+        ours = named(results, "wrong label").row.to_numpy()
+        theirs = np.flatnonzero(find_label_issues(train.labels, train.probabilities(), n_jobs=1))
+        noise = float((results.label_noise * results.n_samples).sum()) / len(train.x)
+        row = {"study": name, "% noise": 100 * noise, "named": len(ours), "cleanlab": len(theirs)}
+        if name == "cifar10n":
+            is_wrong = np.load(DATA / "studies/cifar10n/truth.npz")["train_clean"] != train.labels
+            for column, found in ("F1", ours), ("cleanlab's", theirs):
+                row[column] = 2 * is_wrong[found].sum() / (len(found) + is_wrong.sum())
+        rows.append(row)
+    show("Wrong labels in real training data", rows)
 
 
 def diagnosing(quick):

@@ -4,19 +4,26 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from benchmarks.common import DATA
 
 PAIRS = ("resnet", "overfit", "clinc150")
+UNRANKED = ("mammography", "usps")
+"""One has two classes, and the other's differ by no more than noise, so their r says nothing."""
 
 
 class Split(NamedTuple):
     x: np.ndarray
     labels: np.ndarray
-    logits: np.ndarray
+    logits: np.ndarray  # or the probabilities of a model that is no network
 
     def take(self, rows):
         return Split(*(each[rows] for each in self))
+
+    def probabilities(self):
+        are_given = self.logits.min() >= 0
+        return self.logits if are_given else softmax(self.logits, axis=1)
 
     def recalls(self, offsets=0):
         right = (self.logits + offsets).argmax(axis=1) == self.labels
@@ -26,6 +33,8 @@ class Split(NamedTuple):
 def load(name):
     with np.load(DATA / name) as arrays:
         x = arrays["embeddings"].astype("f4")
+        if "probs" in arrays:
+            return Split(x, arrays["labels"].astype(int), arrays["probs"])
         logits = x @ arrays["head_weight"].astype("f4").T + arrays["head_bias"]
         return Split(x, arrays["labels"].astype(int), logits.astype("f4"))
 
@@ -36,6 +45,14 @@ def pairs():
     return {
         name: tuple(load(f"pairs/{name}_0_{split}.npz") for split in ("train", "test"))
         for name in PAIRS
+    }
+
+
+def classifiers():
+    """Thirteen real ones, of images, text, speech and tables."""
+    return {
+        folder.name: tuple(load(folder / f"{split}.npz") for split in ("train", "test"))
+        for folder in sorted(DATA.glob("studies/*/"))
     }
 
 

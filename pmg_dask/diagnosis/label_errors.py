@@ -4,7 +4,7 @@ import numpy as np
 
 from pmg_dask.diagnosis.evidence import Evidence, cost_of_evidence, evidence_of
 from pmg_dask.diagnosis.flagged_rows import ROWS, Flagged, listed
-from pmg_dask.diagnosis.gaps import gaps_of
+from pmg_dask.diagnosis.gaps import Gaps, gaps_of
 from pmg_dask.diagnosis.noise_model import Witness, fit_noise
 from pmg_dask.measures.outcome import Outcome
 from pmg_dask.measures.purity import why_no_purity
@@ -31,17 +31,24 @@ _MOST_SOURCES = 5
 def _true_classes(run: RunView) -> np.ndarray:
     """For each candidate and row of the evidence, the probability that it is the true class."""
     evidence, count = run.shared(evidence_of), len(run.sizes)
-    noise = fit_noise(evidence.candidates, _witnesses(run, evidence), evidence.log_counts, count)
+    gaps = gaps_of(evidence, count)
+    witnesses = _witnesses(run, evidence, gaps)
+    noise = fit_noise(evidence.candidates, witnesses, evidence.log_counts, count)
     probabilities = noise.true_classes.astype(float)
     hidden = min(max(noise.concentration, 1) ** 3, HIDDEN)
     at_random = (HIDDEN - hidden) / (HIDDEN - 1)  # 1 for slips, and 0 for confusions
     # A class that the witnesses cannot recognise looks as if it were made of others' rows.
-    beliefs = noise.belief * np.where(noise.is_recognised[evidence.labels], 1, at_random)
+    is_recognised = noise.is_recognised[evidence.candidates]
+    is_clear = is_recognised[1:] & is_recognised[0] | (gaps.log_odds[0] < 0) & gaps.is_mixed[0]
     probabilities[1:] *= hidden
-    return beliefs * probabilities / probabilities.sum(axis=0) + (1 - beliefs) * noise.otherwise
+    probabilities /= probabilities.sum(axis=0)
+    beliefs = noise.belief * np.where(is_clear, 1, at_random)
+    wrong = beliefs * probabilities[1:] + (1 - beliefs) * noise.otherwise[1:]
+    wrong /= np.maximum(wrong.sum(axis=0), 1)
+    return np.vstack([1 - wrong.sum(axis=0), wrong])
 
 
-def _witnesses(run: RunView, evidence: Evidence) -> list[Witness]:
+def _witnesses(run: RunView, evidence: Evidence, gaps: Gaps) -> list[Witness]:
     """The probe and the neighbours each speak alone, and together, when either is enough."""
     either = (2 * np.exp(evidence.log_probabilities) + evidence.votes) / 3
     witnesses = [
@@ -50,8 +57,7 @@ def _witnesses(run: RunView, evidence: Evidence) -> list[Witness]:
         Witness(np.log(either + 1e-30), weight=0.5, deviation=2),
     ]
     # Real clusters have long tails, which discredit most gaps. Those with mixed labels stand alone.
-    gaps = gaps_of(evidence, len(run.sizes))
-    for pairs, deviation in (gaps.is_mixed, 0.22), (~gaps.is_mixed, 0.15):
+    for pairs, deviation in (gaps.is_mixed, 0.18), (~gaps.is_mixed, 0.15):
         if (log_odds := gaps.log_odds * pairs).any():
             witnesses.append(Witness(log_odds, weight=1, deviation=deviation))
     if (

@@ -17,6 +17,7 @@ import numpy as np
 _MOST_ROUNDS = 60
 _SETTLED = 1e-5  # the gain in log-likelihood, for each row
 _FIRST_NOISE = 0.2
+_BIAS = 0.3  # the deviation of a class's, before its rows are seen
 _SLIPS = 0.005  # the share of labels that is taken to be drawn at random, without any proof
 
 LEAST_PAIR = 2
@@ -38,7 +39,7 @@ class Noise(NamedTuple):
     true_classes: np.ndarray  # each candidate's probability of being the row's, given its label
     belief: float  # the probability that there is such noise
     otherwise: np.ndarray  # the true classes if there is not, but for a few slips
-    is_recognised: np.ndarray  # whether most of the rows that look like a class have its label
+    is_recognised: np.ndarray  # for each class, whether the witnesses can tell it from the others
     concentration: float  # how much likelier the confusions found are than random labels would be
 
 
@@ -65,12 +66,20 @@ def fit_noise(
     ]
     noisy = max(fits, key=lambda fit: fit.evidence)
     belief = (1 + math.tanh((noisy.evidence - clean.evidence - DOUBT) / 2)) / 2
-    guesses = np.take_along_axis(candidates, noisy.unlabelled.argmax(axis=0)[None], 0)[0]
-    right = np.bincount(guesses, guesses == candidates[0], count)
-    is_recognised = 2 * right > np.bincount(guesses, minlength=count) + 2
+    is_recognised = _recognised(candidates, noisy.unlabelled, count)
     slips = clean.unlabelled * _NoiseMatrix(candidates, count, _SLIPS).rates
     otherwise = slips / slips.sum(axis=0)
     return Noise(noisy.true_classes, belief, otherwise, is_recognised, noisy.concentration)
+
+
+def _recognised(candidates: np.ndarray, unlabelled: np.ndarray, count: int) -> np.ndarray:
+    """Whether the rows that look like a class have its label twice as often as any other."""
+    guesses = np.take_along_axis(candidates, unlabelled.argmax(axis=0)[None], 0)[0]
+    pairs, rows = np.unique(guesses * count + candidates[0], return_counts=True)
+    guessed, labelled = np.divmod(pairs, count)
+    most_of_another = np.ones(count + 1)
+    np.maximum.at(most_of_another, guessed, rows * (guessed != labelled))
+    return np.bincount(guessed, rows * (guessed == labelled), count + 1) > 2 * most_of_another
 
 
 def _fit(classifier: _Classifier, parameters: np.ndarray, matrix: _NoiseMatrix | None) -> _Fit:
@@ -114,7 +123,7 @@ class _Classifier:
         self._values = np.array([each.values for each in witnesses], np.float32)
         self._weights, self._biases = slice(len(witnesses)), slice(len(witnesses), None)
         self.expected = np.append([each.weight for each in witnesses], np.zeros(count + 1))
-        self._precisions = np.append([x.deviation**-2.0 for x in witnesses], np.ones(count + 1))
+        self._precisions = np.append([x.deviation for x in witnesses], [_BIAS] * (count + 1)) ** -2
 
     def allowed(self, parameters: np.ndarray) -> np.ndarray:
         """No witness counts against what it says, and the unlikely classes have the mean bias.
@@ -138,7 +147,7 @@ class _Classifier:
         """The log-likelihood that they would gain by chance, which grows with the classes."""
         information = unlabelled * (1 - unlabelled) - true_classes * (1 - true_classes)
         by_class = np.bincount(self._candidates.ravel(), information.ravel())
-        return float(np.log1p(by_class.clip(0)).sum()) / 2
+        return float(np.log1p(by_class.clip(0) * _BIAS**2).sum()) / 2
 
     def newton_step(
         self, parameters: np.ndarray, given: np.ndarray, wanted: np.ndarray
@@ -155,7 +164,7 @@ class _Classifier:
             np.bincount(self._candidates.ravel(), each.ravel(), len(pull[self._biases]))
             for each in (errors, given * (1 - given))
         )
-        of_biases = (slopes + pull[self._biases]) / (2 * curvatures + 1)
+        of_biases = (slopes + pull[self._biases]) / (2 * curvatures + _BIAS**-2)
         of_biases[-1] = 0
         step = np.append(np.linalg.solve(curvature, slope * is_free), of_biases)
         return step / max(1, np.abs(step).max() / 2)
