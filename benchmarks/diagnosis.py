@@ -1,6 +1,7 @@
 """How good the forecast, the offsets and the named rows are, beside baselines and cleanlab."""
 
 import tempfile
+import warnings
 
 import numpy as np
 from scipy.special import softmax
@@ -139,13 +140,17 @@ def diagnosing(quick):
     """From arrays to ranked classes and named rows. The parts above compare the answers."""
     from cleanlab import Datalab
     from cleanlab.dataset import rank_classes_by_label_quality
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
 
     def ours(train):
         results = analysed(train, "train")
         return pmg.diagnose(results), rows_table(results)
 
     def theirs(train):
-        chances = softmax(train.logits.astype("f4"), axis=1)
+        head = LogisticRegression(max_iter=30)  # cleanlab asks for probabilities out of sample
+        with warnings.catch_warnings(action="ignore"):
+            chances = cross_val_predict(head, train.x, train.labels, cv=3, method="predict_proba")
         lab = Datalab({"y": train.labels}, label_name="y", verbosity=0)
         kinds = {kind: {} for kind in ("label", "near_duplicate", "outlier")}
         lab.find_issues(features=train.x.astype("f4"), pred_probs=chances, issue_types=kinds)

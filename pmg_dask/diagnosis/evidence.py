@@ -13,7 +13,9 @@ from pmg_dask.diagnosis import probe
 from pmg_dask.measures.run_view import RunView
 from pmg_dask.measures.steps import Cost
 
-_OTHERS = 8  # the likeliest classes that are kept for a row, beside that of its label
+# The likeliest classes that are kept for a row, beside that of its label. They must have room for
+# all its neighbours' classes, or else being a candidate would give the label away.
+_OTHERS = 16
 
 
 class Evidence(NamedTuple):
@@ -81,4 +83,4 @@ def cost_of_evidence(n: int, p: int, classes: int) -> Cost:
     """Of a run of so many rows, features and classes, with the default limit on its queries."""
     asked, axes = min(n, max(100_000, 20 * classes)), min(p, probe.MOST_AXES)
     seconds = 0.05 + 2e-9 * n * p + asked * (1e-5 + 1e-7 * axes + 2e-8 * classes)
-    return Cost(seconds, asked * (8 * p + 16 * axes + 1500) + 600 * classes * axes + 600 * n)
+    return Cost(seconds, asked * (8 * p + 16 * axes + 2500) + 600 * classes * axes + 600 * n)

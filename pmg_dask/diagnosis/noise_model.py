@@ -16,6 +16,7 @@ import numpy as np
 
 _MOST_ROUNDS = 60
 _SETTLED = 1e-5  # the gain in log-likelihood, for each row
+_CURVATURE_ROWS = 8192  # enough to size a step
 _FIRST_NOISE = 0.2
 _BIAS = 0.3  # the deviation of a class's, before its rows are seen
 _SLIPS = 0.005  # the share of labels that is taken to be drawn at random, without any proof
@@ -154,9 +155,11 @@ class _Classifier:
     ) -> np.ndarray:
         """From the probabilities that it gave, towards those wanted. Biases take half steps."""
         errors, pull = wanted - given, self._precisions * (self.expected - parameters)
-        centred = self._values - (self._values * given).sum(axis=1, keepdims=True)
-        weighted, centred = (x.reshape(len(centred), -1) for x in (centred * given, centred))
-        slope = centred @ errors.ravel() + pull[self._weights]
+        slope = np.tensordot(self._values, errors, 2) + pull[self._weights]
+        every = math.ceil(given.shape[1] / _CURVATURE_ROWS)
+        values, some = self._values[:, :, ::every], given[:, ::every]
+        centred = values - (values * some).sum(axis=1, keepdims=True)
+        weighted, centred = (x.reshape(len(values), -1) for x in (every * centred * some, centred))
         is_free = (parameters[self._weights] > 0) | (slope > 0)
         curvature = weighted @ centred.T * np.outer(is_free, is_free)
         curvature = curvature + np.diag(self._precisions[self._weights])

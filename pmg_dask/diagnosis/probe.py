@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 FOLDS = 3
 MOST_AXES = 256
@@ -146,9 +147,9 @@ def _fit(
     if not n:
         return unpack(start)
     options = {"maxiter": STEPS, "maxcor": 6, "ftol": 1e-6}
-    return unpack(
-        minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
-    )
+    with threadpool_limits(1):  # SciPy has a BLAS of its own, whose idle threads fight NumPy's
+        fitted = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    return unpack(fitted.x)
 
 
 def _blocks_of_one_class(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

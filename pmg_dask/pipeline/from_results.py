@@ -43,7 +43,8 @@ def diagnose(results: Results) -> pd.DataFrame:
     pandas.DataFrame
         A row for each model and class, weakest first. ``risk`` comes from the training split
         alone, where there is one. ``rival`` is the class that it is likeliest to be taken for, and
-        ``reason`` a sentence. With held-out labels, ``accuracy`` is as counted, ``estimate`` also
+        ``reason`` a sentence. With held-out labels, ``accuracy`` is as counted on the split
+        ``accuracy_from``, and ``estimate``, by which the rows are then sorted, also
         draws on the risk and has the 95% interval ``estimate_low`` to ``estimate_high``, and
         ``forecast_r`` is the model's correlation of risk with accuracy.
 

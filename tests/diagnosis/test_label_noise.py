@@ -102,3 +102,10 @@ def test_folds_keep_groups_whole_and_classes_even():
     folds = probe.folds_of(np.random.default_rng(0).permutation(156), labels, groups)
     assert (np.ptp(folds.reshape(-1, 4), axis=1) == 0).all()
     assert np.bincount(3 * labels + folds).tolist() == [40, 40, 40, 12, 12, 12]
+
+
+def test_many_classes_that_are_hard_to_tell_apart_are_not_noise():
+    rng, labels = np.random.default_rng(0), np.arange(6000) % 150
+    centres = rng.normal(size=(150, 512)) * rng.uniform(0.1, 0.3, (150, 1))
+    results = analysed(centres[labels] + rng.normal(size=(6000, 512)), labels)
+    assert len(flagged(results, "wrong label")) < 30
