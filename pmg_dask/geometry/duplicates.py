@@ -25,7 +25,7 @@ class Strictness(NamedTuple):
     against: int = -1  # in a dense region, the neighbour whose distance counts as the usual one
 
 
-IN_A_GROUP = Strictness(most=0.25, chance=2e-4)
+IN_A_GROUP = Strictness(most=0.5, chance=5e-4)
 TO_LIST = Strictness(most=0.25, chance=2e-5)
 _FALSE_DISCOVERIES = 0.01
 

@@ -18,6 +18,7 @@ MOST_ROWS = 1_000_000
 """Of a cloud that is searched for groups, which takes time with the square of its rows."""
 
 _LEAST_GROUPS = 10  # with fewer, they are the cloud's clusters
+_LEAST_SIGNS = 3  # among the probes
 _LINKS = 6  # the neighbours through which a row is joined to its group
 
 
@@ -34,8 +35,9 @@ def near_duplicate_groups(points: Points) -> Grouping:
     alone = Grouping(np.arange(n), middle(ordered[:, min(1, n - 1)]))
     if not _LEAST_GROUPS < n <= MOST_ROWS:
         return alone
-    limit = IN_A_GROUP.most * middle(ordered[:, max(2, n // _LEAST_GROUPS)])
-    if np.count_nonzero(ordered[:, 1] <= limit) < 2:  # a few pairs show in the run's kNN graph
+    near = ordered[:, 1 : 1 + max(2, n // _LEAST_GROUPS)]
+    limit = IN_A_GROUP.most * middle(near[:, -1])
+    if not _may_have_groups(near, limit):
         return alone
     neighbours, squared = among_themselves(points.x, _LINKS)
     while (linked := squared <= limit**2).any():
@@ -48,6 +50,15 @@ def near_duplicate_groups(points: Points) -> Grouping:
             return Grouping(groups, spacing)
         limit = min(justified, 0.9 * limit)
     return alone
+
+
+def _may_have_groups(near: np.ndarray, limit: float) -> bool:
+    """From a few points' shortest distances: they are very short, or they jump at a group's end.
+
+    That spares most clouds the search. Their few close pairs show in the run's kNN graph.
+    """
+    jumps = (near[:, :-1] <= IN_A_GROUP.most * near[:, 1:]).any(axis=1)
+    return bool(np.count_nonzero(jumps | (near[:, 0] <= limit / 2)) >= _LEAST_SIGNS)
 
 
 def _components(rows: np.ndarray, others: np.ndarray, n: int) -> np.ndarray:

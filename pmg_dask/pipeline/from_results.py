@@ -44,9 +44,9 @@ def diagnose(results: Results) -> pd.DataFrame:
         A row for each model and class, weakest first. ``risk`` comes from the training split
         alone, where there is one. ``rival`` is the class that it is likeliest to be taken for, and
         ``reason`` a sentence. With held-out labels, ``accuracy`` is as counted on the split
-        ``accuracy_from``, and ``estimate``, by which the rows are then sorted, also
-        draws on the risk and has the 95% interval ``estimate_low`` to ``estimate_high``, and
-        ``forecast_r`` is the model's correlation of risk with accuracy.
+        ``accuracy_from``, and ``estimate``, by which the rows are then sorted, also draws on the
+        risk and has the 95% interval ``estimate_low`` to ``estimate_high``. ``forecast_r`` is the
+        model's correlation of risk with accuracy.
 
     Examples
     --------
@@ -72,8 +72,7 @@ def table(results: Results, name: str = "measures", *, controls: Names = None) -
     name : str, default 'measures'
         ``measures``, ``correlations``, ``pooled``, ``verdicts``, ``bands``, ``sensitivity``,
         ``classes``, ``rivals``, ``confusions``, ``rows``, ``label_noise``, ``reasons``, or that of
-        a step of your own.
-        ``diagrams`` needs the folder of a sweep.
+        a step of your own. ``diagrams`` needs the folder of a sweep.
     controls : str or list, optional
         The measures that a partial r holds fixed. If unset, the baselines.
 

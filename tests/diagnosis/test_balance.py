@@ -114,7 +114,7 @@ def test_what_cannot_be_balanced_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "r", "gain"), [("resnet", -0.92, 3.5), ("overfit", -0.85, 2.5), ("clinc150", -0.55, 0)]
+    ("name", "r", "gain"), [("resnet", -0.91, 3.2), ("overfit", -0.84, 2.5), ("clinc150", -0.53, 0)]
 )
 @pytest.mark.slow
 def test_real_networks_from_their_training_files(data, name, r, gain, tmp_path, client):

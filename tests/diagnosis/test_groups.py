@@ -11,17 +11,19 @@ from tests.diagnosis.helpers import blobs, flagged, run_of
 from tests.helpers import command, study
 
 
-def views(x, labels, count, seed=0, chained=False):
+def views(x, labels, count, step=0.08, chained=False):
     """Augmented views of each row, or the frames of a video that drifts away from it."""
-    steps = 0.08 * np.random.default_rng(seed).normal(size=(len(x), count, x.shape[1]))
+    steps = step * np.random.default_rng(0).normal(size=(len(x), count, x.shape[1]))
     moved = x[:, None] + (steps.cumsum(axis=1) if chained else steps)
     return moved.reshape(-1, x.shape[1]), np.repeat(labels, count)
 
 
-@pytest.mark.parametrize(("count", "chained"), [(4, False), (12, False), (40, True)])
-def test_leaks_and_near_copies_among_views_and_frames(count, chained):
+@pytest.mark.parametrize(
+    ("count", "step", "chained"), [(4, 0.08, False), (12, 0.2, False), (40, 0.08, True)]
+)
+def test_leaks_and_near_copies_among_views_and_frames(count, step, chained):
     x, labels = blobs(200, 4, 3)
-    more, more_labels = views(x, labels, count + 1, chained=chained)
+    more, more_labels = views(x, labels, count + 1, step, chained)
     is_held = np.arange(len(more)) % (count + 1) == count // 2
     fresh, fresh_labels = blobs(400, 4, 3, seed=1)
     test = np.vstack([more[is_held], fresh]), np.r_[labels, fresh_labels]
