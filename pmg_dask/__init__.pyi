@@ -7,12 +7,12 @@ from . import training as training
 from .analysis.claims import verdicts as verdicts
 from .analysis.correlation import correlate as correlate
 from .analysis.meta_analysis import pooled_correlations as pooled_correlations
+from .diagnosis.remedies.remedy import load_remedy as load_remedy
 from .errors import ClusterError as ClusterError
 from .errors import InputError as InputError
 from .errors import PmgError as PmgError
 from .errors import StoreError as StoreError
 from .importing.ingest import add_run as add_run
-from .pipeline.balancing import balance as balance
 from .pipeline.cloud import diagram as diagram
 from .pipeline.cloud import measure as measure
 from .pipeline.cloud import pointwise as pointwise
@@ -21,6 +21,8 @@ from .pipeline.comparing import compare as compare
 from .pipeline.from_results import combine as combine
 from .pipeline.from_results import diagnose as diagnose
 from .pipeline.from_results import table as table
+from .pipeline.improving import balance as balance
+from .pipeline.improving import improve as improve
 from .pipeline.in_memory import analyze as analyze
 from .pipeline.neighbours import neighbours as neighbours
 from .pipeline.read_run import read_run as read_run

@@ -14,7 +14,7 @@ from pmg_dask.cli.app import make_app, say
 from pmg_dask.errors import DamageWarning, PmgError
 
 # Importing a module adds its commands, in the order in which help lists them.
-from pmg_dask.cli import stores, sweep, diagnosis, models, parallax  # noqa: F401  # isort: skip
+from pmg_dask.cli import stores, sweep, diagnosis, remedies, models, parallax  # noqa: F401  # isort: skip
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Which classes will fail, how two models differ, and what helps."""
+"""Which classes will fail, and how two models differ."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pmg_dask.cli.app import command, say, write
+from pmg_dask.cli.app import command, write
 from pmg_dask.cli.options import SELECTING, option, setting
 from pmg_dask.cli.sweep import Results, open_noting_gaps
 
@@ -62,59 +62,3 @@ def compare(
         write(by_class, tables.to_csv(pd.concat(changes)))
     if output:
         write(output, tables.to_csv(pd.concat(each.table() for each in pairs)))
-
-
-@command
-def balance(
-    store: Annotated[
-        str, Argument(metavar="STORE", help="The --store of `pmg import`, or --out of `pmg run`.")
-    ],
-    budget: Annotated[
-        float, Option(help="The most to give up of the classes' mean accuracy, in points.")
-    ] = 1.0,
-    output: Annotated[
-        Path | None,
-        option("A CSV file for the offsets. By default, standard output.", "-o", "--output"),
-    ] = None,
-    curve: Annotated[Path | None, option("A CSV file for the whole trade-off.")] = None,
-    training_only: Annotated[
-        bool, option("Use held-out labels only to judge the offsets.", "--training-only")
-    ] = False,
-    results: Annotated[
-        str | None, option("The --out of `pmg run`, whose neighbours are then not found again.")
-    ] = None,
-    models: Annotated[str | None, setting(SELECTING, "model")] = None,
-    seeds: Annotated[str | None, setting(SELECTING, "seed")] = None,
-) -> None:
-    """Find offsets for the logits that raise the weakest classes, and weights for training."""
-    import pandas as pd
-
-    from pmg_dask._base.axes import describe
-    from pmg_dask.analysis import tables
-    from pmg_dask.pipeline.balancing import balance_store
-    from pmg_dask.plan.selection import Selection, selected_runs
-    from pmg_dask.report import diagnosis
-    from pmg_dask.results.folder import ResultsFolder
-    from pmg_dask.store.embeddings import Store
-
-    swept = ResultsFolder(results).tally("purity") if results else None
-    only = None
-    if own_store := ResultsFolder(store).store():
-        swept = ResultsFolder(store).tally("purity")
-        store, only = own_store, [run.axes for run in swept.runs]
-    runs = selected_runs(Store(store), Selection.parse({"model": models, "seed": seeds}), only)
-    offsets, curves = [], []
-    for axes, result in balance_store(Store(store), runs, budget, not training_only, swept):
-        say(diagnosis.balance(describe(axes), result, budget) + "\n")
-        columns = {"column": range(len(result.outputs)), "label": result.outputs}
-        offsets.append(
-            pd.DataFrame(axes | columns | {"offset": result.offsets, "weight": result.weights})
-        )
-        curves.append(pd.DataFrame(axes | dict(result.curve.items())))
-    write(output, tables.to_csv(pd.concat(offsets)))
-    if curve:
-        write(curve, tables.to_csv(pd.concat(curves)))
-    table = f"pd.read_csv({str(output or 'offsets.csv')!r})"
-    if len(offsets) > 1:
-        say("The table has each network's offsets: keep one with --models and --seeds. Then:")
-    say(f"To apply them: logits + logits.new_tensor({table}.offset.to_list())")

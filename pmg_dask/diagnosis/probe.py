@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pmg_dask._base.arrays import Array, namespace
+
 FOLDS = 3
 MOST_AXES = 256
 
@@ -30,11 +32,24 @@ _SAMPLE = 4096  # rows that the axes of wide embeddings are found from
 _BLOCK_VALUES = 2**20
 
 
+class Space(NamedTuple):
+    """The linear map from embeddings to the probe's features."""
+
+    mean: np.ndarray
+    matrix: np.ndarray  # (width, axes)
+
+    def project(self, embeddings: Array) -> Array:
+        xp = namespace(embeddings)
+        centred = embeddings.astype(np.float64) - xp.asarray(self.mean)
+        return (centred @ xp.asarray(self.matrix)).astype(np.float32)
+
+
 class Features(NamedTuple):
     """Embeddings in the form that the probe takes."""
 
     x: np.ndarray  # float32, on their leading principal axes, with a mean squared length up to 1
     turns: np.ndarray  # each row's place in an order that follows from its content alone
+    space: Space
 
     @classmethod
     def of(cls, embeddings: np.ndarray, is_tame: np.ndarray) -> Features:
@@ -46,7 +61,7 @@ class Features(NamedTuple):
         count = math.ceil(n * p / _BLOCK_VALUES)
         parts, shares = np.array_split(embeddings, count), is_tame / max(1, is_tame.sum())
         weighted = list(zip(parts, np.array_split(shares, count), strict=True))
-        mean = sum(weights @ part for part, weights in weighted)
+        mean = np.sum([weights @ part for part, weights in weighted], axis=0)
         spread = np.sqrt(p * sum(weights @ (part - mean) ** 2 for part, weights in weighted))
         spread[spread <= 1e-12 * np.abs(mean)] = np.inf  # it is constant
 
@@ -65,15 +80,18 @@ class Features(NamedTuple):
                 axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
         x = np.concatenate([standard(z) @ axes if p > MOST_AXES else standard(z) for z in parts])
         principal = np.linalg.eigh((x.T @ x).astype(np.float64))[1]
-        return cls(x @ principal.astype(np.float32), np.argsort(order))
+        matrix = (axes @ principal if p > MOST_AXES else principal) / spread[:, None]
+        return cls(x @ principal.astype(np.float32), np.argsort(order), Space(mean, matrix))
 
 
-def folds_of(turns: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def folds_of(
+    turns: np.ndarray, labels: np.ndarray, groups: np.ndarray, count: int = FOLDS
+) -> np.ndarray:
     """Whole groups are dealt to the folds in turn, class by class."""
     order = np.lexsort((turns, labels))
     _, firsts, group_of = np.unique(groups[order], return_index=True, return_inverse=True)
     folds = np.empty(len(order), int)
-    folds[order] = np.argsort(np.argsort(firsts))[group_of] % FOLDS
+    folds[order] = np.argsort(np.argsort(firsts))[group_of] % count
     return folds
 
 
@@ -84,11 +102,9 @@ def out_of_fold(
 
     The rows are sorted by class.
     """
-    # Axes are scaled to about equal curvature of the loss, at which L-BFGS needs the fewest steps.
-    scales = 1 / np.sqrt((x * x).mean(axis=0) + 7 * PENALTY)
     for fold in np.unique(folds):
         others, own = folds != fold, np.flatnonzero(folds == fold)
-        weights, bias = _fit(x[others], labels[others], count, scales)
+        weights, bias = fit(x[others], labels[others], count, PENALTY, STEPS)
         for rows in np.array_split(own, math.ceil(len(own) * count / _BLOCK_VALUES)):
             logits = x[rows] @ weights.T + bias
             logits -= logits.max(axis=1, keepdims=True)
@@ -108,16 +124,31 @@ def _adder(classes: np.ndarray, count: int) -> np.ndarray:
     return csc_array((np.ones(n, np.float32), classes, np.arange(n + 1)), shape=(count, n))
 
 
-def _fit(
-    x: np.ndarray, labels: np.ndarray, count: int, scales: np.ndarray
+def fit(
+    x: np.ndarray,
+    labels: np.ndarray,
+    count: int,
+    penalty: float,
+    steps: int,
+    row_weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and biases. Arrays of three axes are (blocks, classes or features, rows)."""
+    """The weights and biases, for rows that are sorted by class and have a mean weight of 1.
+
+    Arrays of three axes are (blocks, classes or features, rows).
+    """
     from scipy.optimize import minimize
 
     n, p = x.shape
     sizes = np.bincount(labels, minlength=count)
-    log_prior = np.log((sizes + 0.5) / (n + count / 2)).astype(np.float32)
+    log_prior = np.log((np.bincount(labels, row_weights, count) + 0.5) / (n + count / 2)).astype(
+        np.float32
+    )
+    if not n:
+        return np.zeros((count, p), np.float32), log_prior
+    # Axes are scaled to about equal curvature of the loss, at which L-BFGS needs the fewest steps.
+    scales = 1 / np.sqrt((x * x).mean(axis=0) + 7 * penalty)
     block_class, rows, is_row = _blocks_of_one_class(sizes)
+    shares = (is_row if row_weights is None else is_row * row_weights[rows]).astype(np.float32)
     rivals = _nearest_classes(class_means(x, labels, count).astype(np.float32))[block_class]
     far_share = 1 - np.exp(log_prior)[rivals].sum(axis=1) if count > _RIVALS else 0
     far_logit = np.log(np.maximum(far_share, 1e-30), dtype=np.float32).reshape(-1, 1)
@@ -134,19 +165,17 @@ def _fit(
         losses = highest - logits[:, 0]
         errors = np.exp(logits - highest[:, None], out=logits)
         totals = errors.sum(axis=1) + np.exp(far_logit - highest)
-        loss = (losses + np.log(totals))[is_row].sum(dtype=np.float64)
-        errors *= (is_row / totals)[:, None]
-        errors[:, 0] -= is_row
-        penalty = np.float32(PENALTY * n / count)
-        of_weights = adder @ (errors @ inputs).reshape(-1, p) + penalty * weights
+        loss = (shares * (losses + np.log(totals))).sum(dtype=np.float64)
+        errors *= (shares / totals)[:, None]
+        errors[:, 0] -= shares
+        decay = np.float32(penalty * n / count)
+        of_weights = adder @ (errors @ inputs).reshape(-1, p) + decay * weights
         of_bias = adder @ errors.sum(axis=2).ravel()
         gradient = np.column_stack([of_weights * scales, of_bias - of_bias.mean()])
-        return loss + penalty * (weights**2).sum(dtype=np.float64) / 2, gradient.ravel()
+        return loss + decay * (weights**2).sum(dtype=np.float64) / 2, gradient.ravel()
 
     start = np.zeros(count * (p + 1))
-    if not n:
-        return unpack(start)
-    options = {"maxiter": STEPS, "maxcor": 6, "ftol": 1e-6}
+    options = {"maxiter": steps, "maxcor": 6, "ftol": 1e-6}
     with threadpool_limits(1):  # SciPy has a BLAS of its own, whose idle threads fight NumPy's
         fitted = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
     return unpack(fitted.x)

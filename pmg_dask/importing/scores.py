@@ -1,18 +1,17 @@
 """From whatever scores a model gave, to the logits that a store keeps of each row."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pmg_dask._base.arrays import as_array, to_host
 from pmg_dask._base.spool import blocks
+from pmg_dask.measures.scores import ScoreKind
 from pmg_dask.store.classes import Classes
 
 TOP = 16
 """The logits kept of each row, beside its own class's. All of 10,000 would be 40 kB a row."""
 
-_FLOAT32 = np.finfo(np.float32)
 _NO_LABELS = {"", "nan", "None", "-100"}
 
 
@@ -33,9 +32,9 @@ def with_a_column_each(scores: Any, labels: Any) -> Any:
     if len(names - {"-1"}) > 2:
         return scores
     if single.min() < 0 or single.max() > 1:
-        return np.column_stack([np.zeros_like(single), single])
+        return ScoreKind.LOGITS.in_two_columns(single)
     is_confidence = single.min() >= 0.5  # in whichever class was predicted
-    return scores if is_confidence else np.column_stack([1 - single, single])
+    return scores if is_confidence else ScoreKind.PROBABILITIES.in_two_columns(single)
 
 
 def highest_logits(scores: Any, classes: Classes) -> dict[str, np.ndarray]:
@@ -48,11 +47,11 @@ def highest_logits(scores: Any, classes: Classes) -> dict[str, np.ndarray]:
         return {}
     own = np.zeros(n, int)
     own[classes.rows] = columns[classes.labels]
-    k, as_logits = min(TOP, width), _reading_of(scores)
+    k, kind = min(TOP, width), _kind_of(scores)
     top, values = np.empty((n, k), np.int32), np.empty((n, k), np.float32)
     own_values, totals = np.empty((2, n), np.float32)
     for start, block in blocks(scores):
-        block, rows = as_logits(_floats(block)), slice(start, start + len(block))
+        block, rows = kind.as_logits(_floats(block)), slice(start, start + len(block))
         highest = np.argpartition(-block, k - 1, axis=1)[:, :k]
         order = np.argsort(-np.take_along_axis(block, highest, 1), axis=1, kind="stable")
         top[rows] = np.take_along_axis(highest, order, 1)
@@ -71,10 +70,12 @@ def highest_logits(scores: Any, classes: Classes) -> dict[str, np.ndarray]:
         "log_sum_exp": totals,
     }
     kept = {name: x[classes.rows] for name, x in arrays.items()}
+    if kind is ScoreKind.SIGMOIDS:
+        kept["were_sigmoids"] = np.ones(1, np.uint8)
     return kept | {"column_names": np.array(names, np.dtypes.StringDType())}
 
 
-def _reading_of(scores: Any) -> Callable[[np.ndarray], np.ndarray]:
+def _kind_of(scores: Any) -> ScoreKind:
     """Scores from 0 to 1 are probabilities if rows sum to 1, and else sigmoids if they come near 0.
 
     A cosine head on non-negative features stays well above that, and gives logits like any other.
@@ -84,20 +85,12 @@ def _reading_of(scores: Any) -> Callable[[np.ndarray], np.ndarray]:
         block = _floats(block)
         lowest, highest = min(lowest, block.min()), max(highest, block.max())
         if lowest < 0 or highest > 1:
-            return np.asarray
+            return ScoreKind.LOGITS
         sum_to_one = sum_to_one and np.allclose(block.sum(axis=1), 1, atol=0.02)
     if sum_to_one:
-        return _logarithms
-    return _log_odds if lowest < 0.05 and highest > 0.5 else np.asarray
+        return ScoreKind.PROBABILITIES
+    return ScoreKind.SIGMOIDS if lowest < 0.05 and highest > 0.5 else ScoreKind.LOGITS
 
 
 def _floats(block: Any) -> np.ndarray:
     return to_host(as_array(block)).astype(np.float32)
-
-
-def _logarithms(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(probabilities, _FLOAT32.tiny))
-
-
-def _log_odds(sigmoids: np.ndarray) -> np.ndarray:
-    return _logarithms(sigmoids) - np.log(np.maximum(1 - sigmoids, _FLOAT32.epsneg / 2))

@@ -6,13 +6,48 @@ that is built on it depends on the scale of the logits, or on a few extreme ones
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-_LOG_OF_ZERO = np.log(np.finfo(np.float32).tiny)  # as a store keeps a probability of 0
+_FLOAT32 = np.finfo(np.float32)
+_LOG_OF_ZERO = np.log(_FLOAT32.tiny)  # as a store keeps a probability of 0
 _EXTREME = 20  # times the median size of a margin
+
+
+class ScoreKind(StrEnum):
+    """What a model gives."""
+
+    LOGITS = auto()
+    PROBABILITIES = auto()  # or their logarithms
+    SIGMOIDS = auto()
+
+    @classmethod
+    def of(cls, extras: Mapping[str, np.ndarray]) -> ScoreKind:
+        """What a run's logits were read from."""
+        if "were_sigmoids" in extras:
+            return cls.SIGMOIDS
+        return cls.PROBABILITIES if np.abs(extras["log_sum_exp"]).max() < 0.03 else cls.LOGITS
+
+    def in_two_columns(self, single: np.ndarray) -> np.ndarray:
+        """A binary model's one score is for its second class."""
+        first = np.zeros_like(single) if self is ScoreKind.LOGITS else 1 - single
+        return np.column_stack([first, single])
+
+    def as_logits(self, scores: np.ndarray) -> np.ndarray:
+        if self is ScoreKind.LOGITS or (scores < 0).any():
+            return scores
+        logs = np.log(np.maximum(scores, _FLOAT32.tiny))
+        if self is ScoreKind.SIGMOIDS:
+            logs -= np.log(np.maximum(1 - scores, _FLOAT32.epsneg / 2))
+        return logs
+
+
+def were_zeros(logits: np.ndarray) -> np.ndarray:
+    """Which logits stand for a probability of 0."""
+    return np.isclose(logits, _LOG_OF_ZERO, rtol=1e-6)
 
 
 @dataclass(frozen=True)
@@ -82,7 +117,7 @@ class Scores:
 
 def _without_zeros(logits: np.ndarray) -> np.ndarray:
     """A probability of 0 was too small to be shown, so it counts as half the least that is."""
-    if not (is_zero := np.isclose(logits, _LOG_OF_ZERO, rtol=1e-6)).any():
+    if not (is_zero := were_zeros(logits)).any():
         return logits
     shown = logits[~is_zero].min(initial=0)
     return np.where(is_zero & (shown > _LOG_OF_ZERO), np.float32(shown - np.log(2)), logits)

@@ -1,4 +1,4 @@
-"""Diagnoses and offsets in words, for a terminal."""
+"""Diagnoses in words, for a terminal."""
 
 import math
 import textwrap
@@ -11,7 +11,6 @@ from pmg_dask._base.console import counted, listed
 from pmg_dask.analysis import formulas
 from pmg_dask.analysis.groups import short_names
 from pmg_dask.diagnosis.classes import Diagnosis, split_of
-from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
 from pmg_dask.report.text import columns, formatted, paragraph
 
 _OTHER_SPLITS = 4
@@ -179,44 +178,3 @@ def _flagged(diagnosis: Diagnosis) -> list[str]:
         sentences += [f"About {noise:.0%} of the {whose} are likely wrong."] * bool(noise >= 0.01)
         sentences.append("A hard row looks the same, so check a label before you change it.")
     return sentences
-
-
-def balance(name: str, result: Balance, budget: float) -> str:
-    """The trade-off, and what the offsets do."""
-    curve = result.curve
-    steps = np.isclose(curve["strength"] * 20, (curve["strength"] * 20).round())
-    curve = curve[steps | curve["chosen"]]
-    shown = {
-        "strength": formatted(curve["strength"], "{:.3f}"),
-        "expected cost": formatted(100 * curve["expected_cost"], "{:.2f}"),
-        "mean": formatted(100 * curve["mean_accuracy"], "{:.1f}"),
-        "worst tenth": formatted(100 * curve["worst_tenth"], "{:.1f}"),
-        "riskiest tenth": formatted(100 * curve["riskiest_gain"], "{:+.1f}"),
-        "": ["chosen" if each else "" for each in curve["chosen"]],
-    }
-    judged = result.held_out_split if result.judged_on_held_out else "training"
-    lines = [f"{name}: accuracy in points, on {judged} rows that the offsets were not fitted to"]
-    lines += [f"  {line}" for line in columns(shown, right=list(shown)[:-1])]
-    return "\n".join([*lines, paragraph(balance_in_words(result, budget))])
-
-
-def balance_in_words(result: Balance, budget: float) -> str:
-    first, chosen = result.curve.iloc[0], result.curve[result.curve["chosen"]].iloc[0]
-    fitted = "training data alone"
-    if result.used_held_out:
-        fitted = f"training data and {result.held_out_split} labels"
-    within = "a budget of 1 point" if budget == 1 else f"a budget of {budget:g} points"
-    if not result.strength:
-        verdict = f"Within {within}, {fitted} show nothing to gain, so the offsets are zero."
-    else:
-        worst, mean = (100 * (chosen[x] - first[x]) for x in ("worst_tenth", "mean_accuracy"))
-        verdict = (
-            f"Offsets for the logits, from {fitted} and {within}, change the accuracy of the worst "
-            f"tenth of the classes by {worst:+.1f} points, and the mean by {mean:+.1f}."
-        )
-    if result.judged_on_held_out:
-        return verdict
-    return (
-        f"{verdict} That is on rows that the model was trained on, which overstate its accuracy "
-        "and understate what its weak classes lack. Held-out labels would show the real trade."
-    )

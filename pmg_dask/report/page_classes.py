@@ -7,9 +7,10 @@ import numpy as np
 
 from pmg_dask.diagnosis.classes import Diagnosis
 from pmg_dask.report import class_charts
-from pmg_dask.report.diagnosis import balance_in_words, contradiction, remarks
+from pmg_dask.report.diagnosis import contradiction, remarks
 from pmg_dask.report.html import columns
-from pmg_dask.report.report_data import BUDGET, ReportData
+from pmg_dask.report.remedies import in_words
+from pmg_dask.report.report_data import ReportData
 from pmg_dask.report.samples import Samples
 
 _KINDS = "wrong label", "leak", "near-copy", "duplicate", "outlier", "wild"
@@ -43,7 +44,7 @@ def _model(
         "rows": [_rows(rows[c], training, samples) for c in table.index],
         "row_counts": table[list(diagnosis.flagged)].sum(axis=1).tolist(),
         "remarks": " ".join([contradiction(diagnosis), *remarks(diagnosis)]).strip(),
-        "help": balance if isinstance(balance, str) else balance_in_words(balance, BUDGET),
+        "help": balance if isinstance(balance, str) else in_words(balance),
         "curve": None if isinstance(balance, str) else columns(balance.curve),
         "overlaps": columns(class_charts.overlap_shares(diagnosis)),
         "pictures": [

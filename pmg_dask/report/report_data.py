@@ -13,20 +13,20 @@ from pmg_dask._base.splits import is_training
 from pmg_dask.analysis.controls import Names
 from pmg_dask.analysis.final_runs import in_order
 from pmg_dask.diagnosis.classes import Diagnosis
-from pmg_dask.diagnosis.remedies.logit_adjustment import Balance
+from pmg_dask.diagnosis.remedies.candidates import named
+from pmg_dask.diagnosis.remedies.choosing import best_remedy
+from pmg_dask.diagnosis.remedies.objectives import Objective
+from pmg_dask.diagnosis.remedies.remedy import Remedy
 from pmg_dask.errors import InputError, StoreError
 from pmg_dask.report.pictures import Picture, pictures
 from pmg_dask.report.view import ResultsView
-from pmg_dask.results import balances
+from pmg_dask.results import remedy_data
 from pmg_dask.results.diagrams import diagrams_table
 from pmg_dask.results.folder import ResultsFolder, open_results
 from pmg_dask.results.format2 import up_to_date
 from pmg_dask.results.tally import Tally
 from pmg_dask.store.embeddings import Store
 from pmg_dask.store.runs import Run
-
-BUDGET = 1.0
-"""Of the offsets that the report shows."""
 
 
 class ReportData:
@@ -85,20 +85,24 @@ class ReportData:
             if self._store
         }
 
-    def balance(self, diagnosis: Diagnosis) -> Balance | str:
+    def balance(self, diagnosis: Diagnosis) -> Remedy | str:
         """That of the model's first seed, or why there is none."""
         if not is_training(diagnosis.source.axes.get("split", "")):
             return "Offsets for the logits need the training split: import that too."
         if not diagnosis.has_logits:
             return "Offsets need the logits: import those too."
         runs = self._runs_at(diagnosis.source.axes)
-        if not runs or not self._store or not (risks := balances.risks_in(self._tally, runs[0])):
+        if (
+            not runs
+            or not self._store
+            or not (found := remedy_data.diagnosed_in(self._tally, runs[0]))
+        ):
             return "`pmg balance` finds offsets for the logits that raise the weakest classes."
         try:
-            held_out = balances.held_out_scores(runs[0], self.runs, self._store)
-            scores = balances.scores_of(runs[0], self._store)
-            return balances.balance_of(scores, risks, BUDGET, held_out)
-        except InputError as error:
+            held_out = remedy_data.held_out_run(runs[0], self.runs)
+            data = remedy_data.data_of(self._store, runs[0], held_out, found)
+            return best_remedy(data, named("offsets"), Objective("worst"))
+        except (InputError, StoreError) as error:
             return f"There are no offsets: {error}."
 
     @cached_property

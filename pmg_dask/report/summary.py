@@ -29,7 +29,7 @@ def summary(dataset: xr.Dataset, results: str) -> str:
     if any(
         is_training(x.source.axes.get("split", "")) and x.has_logits for x in diagnoses.values()
     ):
-        commands[f"pmg balance {where}"] = "offsets that raise them"
+        commands[f"pmg improve {where}"] = "what helps them"
     commands[f"pmg report {where}"] = "the figures, and every statistic"
     _, *lines = columns({"": commands, " ": [f"# {what}" for what in commands.values()]})
     blocks.append("\n".join(["Next", *(f"  {line}" for line in lines)]))

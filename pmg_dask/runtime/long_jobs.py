@@ -47,11 +47,16 @@ class _Flight:
 
 class Jobs:
     def __init__(
-        self, cluster: Cluster, demand: Demand, jobs: Sequence[Job], shared_gpus: int = 0
+        self,
+        cluster: Cluster,
+        demand: Demand,
+        jobs: Sequence[Job],
+        shared_gpus: int = 0,
+        name: str = "train",
     ) -> None:
         """`shared_gpus` are those of this machine, if plain workers are to take one each."""
         self._client, self._jobs, self._shared_gpus = cluster.client, jobs, shared_gpus
-        self._pools = Pools(cluster, demand)
+        self._pools, self._name = Pools(cluster, demand), name
         self._waiting = deque(range(len(jobs)))
         self._flights: dict[str, _Flight] = {}  # by worker
         self._gpu_numbers: dict[str, int] = {}
@@ -88,7 +93,7 @@ class Jobs:
     def _launch(self) -> None:
         for worker in self._pools.for_geometry:
             if self._waiting and worker.address not in self._flights:
-                job, key = self._waiting.popleft(), f"train-{uuid.uuid4().hex}"
+                job, key = self._waiting.popleft(), f"{self._name}-{uuid.uuid4().hex}"
                 task = partial(_perform, self._jobs[job], self._device(worker), self._topic, key)
                 future = self._client.submit(task, key=key, workers=[worker.address])
                 self._flights[worker.address] = _Flight(job, future)

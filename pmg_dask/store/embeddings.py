@@ -28,7 +28,7 @@ from pmg_dask.store.runs import (
 )
 
 _READ_BYTES = 2**25
-_LOGITS = "top_columns", "top_logits", "own_logit", "log_sum_exp", "column_names"
+_LOGITS = "top_columns", "top_logits", "own_logit", "log_sum_exp", "were_sigmoids", "column_names"
 _EXTRAS = "ids", *_LOGITS, "groups", "group_names"
 _DAMAGE = ValueError, FileNotFoundError, LookupError, TypeError, AttributeError, RuntimeError
 
