@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster, Security
 
 from pmg_dask._base.console import counted
 from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime.clusters import tls_errors
 from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import GpuPool, Pool
 
@@ -140,6 +141,7 @@ def dashboard_link(client: Client, dashboard: str | None) -> str:
 
 def new_keys() -> tuple[Security, dict[str, str]]:
     """TLS credentials for one sweep, and the same as the contents of PEM files."""
+    tls_errors.dask_setup()
     security = Security.temporary()
     return security, {"cert.pem": security.tls_ca_file, "key.pem": security.tls_worker_key}
 
@@ -147,7 +149,8 @@ def new_keys() -> tuple[Security, dict[str, str]]:
 def tls_options(folder: str) -> list[str]:
     """Point a scheduler or worker at the files of `new_keys`."""
     cert, key = f"{folder}/cert.pem", f"{folder}/key.pem"
-    return ["--protocol", "tls", "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key]
+    files = ["--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key]
+    return ["--preload", tls_errors.__name__, "--protocol", "tls", *files]
 
 
 def describe_pools(pools: Mapping[str, Pool], demand: Demand) -> str:

@@ -10,6 +10,7 @@ from distributed.versions import VersionMismatchWarning
 
 from pmg_dask.errors import ClusterError
 from pmg_dask.plan.cost import Demand
+from pmg_dask.runtime.clusters import tls_errors
 from pmg_dask.runtime.clusters.base import Cluster, address_of
 from pmg_dask.runtime.notices import Notices
 from pmg_dask.runtime.settings import ClusterSettings
@@ -61,6 +62,8 @@ def open_client(address: str, security: Security | None, timeout: float) -> Clie
     is_file = ":" not in address or Path(address).is_file()
     if is_file and not Path(address).is_file():
         raise ClusterError(f"the scheduler file {address} does not exist")
+    if security:
+        tls_errors.dask_setup()
     where = {"scheduler_file" if is_file else "address": address}
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
