@@ -1,4 +1,4 @@
-"""How good the forecast, the offsets and the named rows are, beside baselines and cleanlab."""
+"""How good the forecast and the named rows are, beside baselines and cleanlab."""
 
 import tempfile
 import warnings
@@ -61,47 +61,6 @@ def few_labels(trained, test, rng, repeats):
     counting, estimate = 100 * np.sqrt(np.mean(squares, axis=0))
     errors = {"counting": counting, "estimate": estimate, "ratio": estimate / counting}
     return errors | {"covers the whole test's": np.mean(covered)}
-
-
-def trade(test, offsets):
-    """The cost in mean accuracy and the gain of the worst tenth, in points."""
-    before, after = test.recalls(), test.recalls(offsets)
-    tenth = max(1, len(before) // 10)
-    gain = np.sort(after)[:tenth].mean() - np.sort(before)[:tenth].mean()
-    return 100 * np.array([before.mean() - after.mean(), gain])
-
-
-def remedy(quick):
-    rows, rng, studies = [], np.random.default_rng(0), pairs() if quick else everything()
-    for name, (train, test) in studies.items():
-        row = {"study": name}
-        for budget in 0.5, 2, 1:
-            offsets = pmg.balance(*train, budget)
-            row[f"cost at {budget}"], row[f"gain at {budget}"] = trade(test, offsets)
-        trades = []
-        for _ in range(1 if quick else 4):
-            known = turns(test.labels, rng) < np.bincount(test.labels).min() // 2
-            better = pmg.balance(*train, held_out=test.take(known)[1:])
-            trades.append([*trade(test.take(~known), better), trade(test.take(~known), offsets)[1]])
-        names = "cost, half labelled", "gain", "gain without"
-        rows.append(row | dict(zip(names, np.mean(trades, axis=0), strict=True)))
-    show("Offsets from training data alone, by budget; and with half the test's labels", rows)
-
-    rows = []
-    for name in "resnet", "overfit":
-        trades = []
-        for _ in range(5 if quick else 40):
-            train, test = some_classes(studies[name], np.sort(rng.choice(100, 10, replace=False)))
-            trades.append(trade(test, pmg.balance(*train)))
-        cost, gain = np.transpose(trades)
-        row = {"study": name, "mean cost": cost.mean(), "mean gain": gain.mean()}
-        rows.append(row | {"cost over 1.3": np.mean(cost > 1.3), "a loss": np.mean(gain < 0)})
-    show("The same on random tens of classes, with a budget of 1", rows)
-
-
-def some_classes(splits, classes):
-    kept = [split.take(np.isin(split.labels, classes)) for split in splits]
-    return [Split(x, np.searchsorted(classes, labels), z[:, classes]) for x, labels, z in kept]
 
 
 def scores(named, planted):

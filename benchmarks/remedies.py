@@ -2,13 +2,14 @@
 
 import tempfile
 from collections import Counter, defaultdict
+from itertools import product
 
 import numpy as np
 from sklearn.metrics import f1_score, recall_score
 
 import pmg_dask as pmg
 from benchmarks.common import show
-from benchmarks.studies import classifiers, pairs
+from benchmarks.studies import Split, classifiers, pairs
 
 OBJECTIVES = ("accuracy", "balanced", "f1", "worst")
 
@@ -75,3 +76,30 @@ def offsets(quick):
             row[f"asked for {objective}"] = gains(found, test)[i]
         rows.append(row)
     show("`balance` from training data alone: gains on the test rows", with_means(rows, 13))
+
+
+def simulated(rng, rows, classes, bias):
+    """Classes that are all alike, and Bayes's logits, with the first lowered by `bias`."""
+    labels = rng.integers(classes, size=rows)
+    x = 2.2 * np.eye(classes, classes + 3)[labels] + rng.normal(size=(rows, classes + 3))
+    return Split(x, labels, 2.2 * x[:, :classes] - bias * (np.arange(classes) == 0))
+
+
+def no_harm(quick):
+    rows = []
+    for (classes, labelled), bias, (i, objective) in product(
+        [(2, 300), (5, 600), (30, 1500)], [0, 2], enumerate(OBJECTIVES)
+    ):
+        changed, covered = [], []
+        for seed in range(10 if quick else 50):
+            rng = np.random.default_rng([classes, i, seed])
+            train, val, test = (simulated(rng, n, classes, bias) for n in (1500, labelled, 30_000))
+            found = pmg.improve(*train, held_out=val, objective=objective)
+            changed.append(found.name != "no_change")
+            if bias and changed[-1]:
+                row = found.table[found.table.chosen].iloc[0]
+                gain = gains(found, test)[i] / 100
+                covered.append(row[f"{objective}_low"] <= gain <= row[f"{objective}_high"])
+        row = {"classes": classes, "bias": bias, "objective": objective}
+        rows.append(row | {"changed": np.mean(changed), "covered": np.mean(covered or np.nan)})
+    show("In simulation: how often it recommends a change, and its interval holds the gain", rows)

@@ -25,8 +25,8 @@ class Split(NamedTuple):
         are_given = self.logits.min() >= 0
         return self.logits if are_given else softmax(self.logits, axis=1)
 
-    def recalls(self, offsets=0):
-        right = (self.logits + offsets).argmax(axis=1) == self.labels
+    def recalls(self):
+        right = self.logits.argmax(axis=1) == self.labels
         return np.bincount(self.labels, right) / np.bincount(self.labels)
 
 

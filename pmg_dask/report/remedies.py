@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pmg_dask._base.axes import describe
-from pmg_dask._base.console import counted, listed
+from pmg_dask._base.console import counted
 from pmg_dask.diagnosis.remedies.remedy import NO_CHANGE, Remedy
 from pmg_dask.measures.scores import ScoreKind
 from pmg_dask.report.text import columns, formatted, paragraph
@@ -81,7 +81,9 @@ def in_words(remedy: Remedy) -> str:
 
 def _recommendation(remedy: Remedy) -> str:
     verdict = remedy.verdict
-    floors = listed(f"{measure} of {least:g} for {c!r}" for measure, c, least in verdict.floors)
+    floors = " and ".join(
+        f"{measure} of {least:g} for {c!r}" for measure, c, least in verdict.floors
+    )
     terms = f", with {floors}" if verdict.floors else ""
     if verdict.objective == "worst":
         terms += f", within a budget of {verdict.budget:g} point{'s' * (verdict.budget != 1)}"

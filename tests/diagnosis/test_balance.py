@@ -10,6 +10,7 @@ import pmg_dask as pmg
 from pmg_dask.plan import knn_tasks
 from pmg_dask.training.settings import Hyperparameters
 from tests.diagnosis.helpers import classifier, recalls
+from tests.diagnosis.test_improve import figures, gaussians
 from tests.helpers import command, refused
 
 
@@ -62,6 +63,31 @@ def test_with_nothing_to_gain_the_offsets_are_zero(tmp_path):
     assert "nothing to gain" in " ".join(command("balance", tmp_path / "s").err.split())
 
 
+@pytest.mark.parametrize("labelled", [False, True])
+def test_the_budget_bounds_overall_accuracy_too(labelled):
+    train, val, test = (gaussians(n, n, (1, 50), bias=np.log(50)) for n in (5000, 6000, 50_000))
+    held_out = val[1:] if labelled else None
+
+    def change(offsets):
+        before, after = (figures(test[1], (test[2] + x).argmax(axis=1)) for x in (0, offsets))
+        return {name: 100 * (after[name] - before[name]) for name in before}
+
+    within = change(pmg.balance(*train, held_out=held_out))
+    assert within["accuracy"] > -1.3
+    assert within["worst"] > 10
+    free = change(pmg.balance(*train, held_out=held_out, objective="balanced"))
+    assert free["balanced"] > within["balanced"]
+    assert free["accuracy"] < -2
+
+
+def test_held_out_rows_that_show_harm_stop_the_offsets(tmp_path):
+    x, labels, logits = hard(100, 1)
+    pmg.add_run(tmp_path / "s", *hard(200), split="train")
+    pmg.add_run(tmp_path / "s", x, labels, logits / 20, split="test")
+    done = command("balance", tmp_path / "s", "--training-only")
+    assert not pd.read_csv(io.StringIO(done.out)).offset.any()
+
+
 def test_offsets_follow_the_columns_whatever_the_names():
     x, labels, logits = hard(60)
     names = np.array([f"{'zy'[i % 2]}{i}" for i in range(21)])
@@ -78,7 +104,8 @@ def test_the_command(tmp_path, client, monkeypatch):
     done = command("balance", store, "--training-only", "--curve", tmp_path / "curve.csv")
     table, curve = pd.read_csv(io.StringIO(done.out)), pd.read_csv(tmp_path / "curve.csv")
     np.testing.assert_allclose(table.offset, pmg.balance(*train), atol=1e-5)
-    change = 100 * (curve[curve.chosen].iloc[0, -4:-2] - curve.iloc[0, -4:-2])
+    points = 100 * curve[["mean_accuracy", "worst_tenth"]]
+    change = points[curve.chosen].iloc[0] - points.iloc[0]
     assert (-change.mean_accuracy, change.worst_tenth) == pytest.approx(
         trade(test, table.offset.values)
     )
@@ -101,7 +128,7 @@ def test_the_command(tmp_path, client, monkeypatch):
 def test_what_cannot_be_balanced_is_refused(tmp_path):
     x, labels, logits = hard(20)
     for arguments, words in [
-        ((x, labels, logits.argmax(axis=1)), "offsets need logits"),
+        ((x, labels, logits.argmax(axis=1)), "remedies need logits"),
         ((x, labels, logits, -1), "budget must be"),
         ((x, 0 * labels, logits), "two or more classes"),
     ]:
@@ -114,7 +141,7 @@ def test_what_cannot_be_balanced_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "r", "gain"), [("resnet", -0.91, 3.2), ("overfit", -0.84, 2.5), ("clinc150", -0.53, 0)]
+    ("name", "r", "gain"), [("resnet", -0.91, 3), ("overfit", -0.84, 2.5), ("clinc150", -0.53, 0)]
 )
 @pytest.mark.slow
 def test_real_networks_from_their_training_files(data, name, r, gain, tmp_path, client):

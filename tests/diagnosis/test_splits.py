@@ -39,7 +39,9 @@ def test_offsets_are_fitted_to_a_split_that_is_named(tmp_path):
     for seed, split in enumerate(["train", "ood", "test", "val"]):
         pmg.add_run(tmp_path / "s", *classifier(40, seed, gap=4, spread=1.5), split=split)
         if seed:
-            assert f"and {split} labels" in " ".join(command("balance", tmp_path / "s").err.split())
+            assert f"{split} rows that each candidate" in " ".join(
+                command("balance", tmp_path / "s").err.split()
+            )
 
 
 @pytest.mark.parametrize("has_ids", [False, True])

@@ -56,6 +56,7 @@ def test_every_kernel_compiles(sources, cupy, monkeypatch):
     def compile_for(job):
         source, architecture = job
         options = (*core.assemble_cupy_compiler_options(sources[source][1]), "-ftz=true")
+        options = core.add_cupy_include_dirs(core.add_runtime_include_dirs(options))
         return compiler.compile_using_nvrtc(headers + source, options, architecture)[0]
 
     assert {name for name, _ in sources.values()} == gpu_kernels()

@@ -62,20 +62,26 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def held_out_log_shares(judge: Judge, training_sizes: np.ndarray) -> np.ndarray:
-    """A class with no held-out rows keeps its share of the training rows."""
-    in_training = (training_sizes + 0.5) / (training_sizes + 0.5).sum()
-    return np.log(np.where(judge.sizes > 0, judge.sizes / judge.sizes.sum(), in_training))
+    """A class with no held-out rows keeps its share of the training rows, beside the others."""
+    seen, trained = judge.sizes > 0, training_sizes + 0.5
+    return np.log(np.where(seen, judge.sizes / judge.sizes.sum(), trained / trained[seen].sum()))
 
 
 def calibrate(
     shortlist: Shortlist, judge: Judge, training_sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The terms' weights, which are positive, and each class's offset."""
+    """The terms' weights, which are positive, and each class's offset.
+
+    A class that has no rows is left out of the loss, which would otherwise learn never to pick it.
+    """
     from scipy.optimize import minimize
+
+    unseen = np.where(judge.sizes > 0, 0, -1e30).astype(np.float32)
+    shortlist = shortlist._replace(barred=shortlist.barred + unseen[shortlist.columns])
 
     count, classes = len(shortlist.terms), judge.classes
     priors = np.array([np.log(training_sizes + 0.5), held_out_log_shares(judge, training_sizes)])
-    priors -= priors.mean(axis=1, keepdims=True)
+    priors -= priors[:, judge.sizes > 0].mean(axis=1, keepdims=True)
     units = np.array([_usual_gap(term) for term in shortlist.terms])
     row_weights = judge.weights * judge.worth
     row_weights = (row_weights * judge.worth.sum() / row_weights.sum()).astype(np.float32)

@@ -1,6 +1,6 @@
 """Which candidate to recommend. It is no change, unless a gain is clear of noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,21 @@ import pandas as pd
 from pmg_dask.diagnosis.remedies.candidates.base import Candidate
 from pmg_dask.diagnosis.remedies.data import Data
 from pmg_dask.diagnosis.remedies.forecast import LEAST_GAIN
-from pmg_dask.diagnosis.remedies.judging import Change, Decisions, Judge, Judged
-from pmg_dask.diagnosis.remedies.objectives import Counts, Objective, accuracy, balanced, worst
+from pmg_dask.diagnosis.remedies.judging import Change, Judge, Judged
+from pmg_dask.diagnosis.remedies.objectives import (
+    Counts,
+    Metric,
+    Objective,
+    accuracy,
+    balanced,
+    worst,
+)
 from pmg_dask.diagnosis.remedies.remedy import Remedy, Verdict
-from pmg_dask.diagnosis.remedies.trials import FOLDS, OnHeldOutRows, OnTrainingRows, Trial
+from pmg_dask.diagnosis.remedies.trials import OnHeldOutRows, OnTrainingRows, Trial
 from pmg_dask.errors import InputError
 
 _NEARLY = 0.9  # of the best gain, for which a simpler candidate is preferred
-_LEAST_GROUPS = 4 * FOLDS  # of held-out rows, for anything to be fitted to them
+_LEAST_GROUPS = 20  # of held-out rows, for anything to be fitted to them
 _CURVE = np.linspace(0, 2, 17)
 
 
@@ -26,13 +33,23 @@ class _Board(NamedTuple):
     judge: Judge
     trials: list[Trial]
     results: list[Judged]
+    optimism: Mapping[tuple[int, Metric], float] = {}  # by trial and metric
 
     @classmethod
     def of(cls, judge: Judge, trials: list[Trial]) -> _Board:
         return cls(judge, trials, [judge.judge(trial.decisions(1)) for trial in trials])
 
+    def level(self, metric: Metric, counts: Counts) -> float:
+        """The model's own figure on all the rows at once, plus the change."""
+        before = self.results[0].counts
+        return float(metric(before._replace(folds=())) + metric(counts) - metric(before))
+
     def gain(self, objective: Objective, i: int) -> Change:
-        return self.judge.change(objective.value, self.results[0], self.results[i])
+        return self.change(objective.value, i)
+
+    def change(self, metric: Metric, i: int) -> Change:
+        seen = self.judge.change(metric, self.results[0], self.results[i])
+        return Change(*(each - self.optimism.get((i, metric), 0) for each in seen))
 
 
 class _Choice(NamedTuple):
@@ -70,52 +87,57 @@ def best_remedy(
     return _remedy(data, objective, forecast, is_forecast=True)
 
 
-def _best(objective: Objective, counts: Sequence[Counts]) -> int:
-    """Of those after the first, which is no change: the floors and the budget come before gain."""
-    faults = [
-        (objective.shortfall(each), max(objective.overspent(counts[0], each), 0)) for each in counts
-    ]
-    allowed = [i for i in range(1, len(counts)) if faults[i] == min(faults[1:])]
-    gains = {i: float(objective.value(counts[i]) - objective.value(counts[0])) for i in allowed}
+def _is_clear(gain: Change) -> bool:
+    """Whether it is above the 1.645 standard errors of a one-sided test at 5%."""
+    return gain.value > 1.645 / 1.96 * (gain.value - gain.low)
+
+
+def _allowed(objective: Objective, board: _Board) -> list[int]:
+    """The candidates that keep to the floors and the budget, or else come nearest."""
+    before, *others = (each.counts for each in board.results)
+    faults = [(objective.shortfall(x), max(objective.overspent(before, x), 0)) for x in others]
+    return [i for i, each in enumerate(faults, start=1) if each == min(faults)]
+
+
+def _best(objective: Objective, board: _Board) -> int:
+    gains = {i: board.gain(objective, i).value for i in _allowed(objective, board)}
     most = max(gains.values())
-    return next(i for i in allowed if gains[i] >= min(most, _NEARLY * most))
+    return next(i for i, gain in gains.items() if gain >= min(most, _NEARLY * most))
+
+
+def _without_luck(objective: Objective, board: _Board, best: int) -> _Board:
+    """The best of several is flattered by luck. This takes away Efron's bootstrap optimism.
+
+    That is how far each draw's winner is above its own mean, on average.
+    """
+    draws = [board.results[i].draws for i in _allowed(objective, board)]
+    winners = np.argmax([objective.value(each) for each in draws], axis=0)
+    optimism = {}
+    for metric in [objective.value, *objective.metrics.values()]:
+        gains = np.array([metric(each) - metric(board.results[0].draws) for each in draws])
+        luck = gains - gains.mean(axis=1, keepdims=True)
+        optimism[best, metric] = float(luck[winners, np.arange(len(winners))].mean() - luck.mean())
+    return board._replace(optimism=optimism)
 
 
 def _by_held_out_rows(
     bench: OnHeldOutRows, candidates: Sequence[Candidate], objective: Objective
 ) -> _Choice:
-    """The best of several is flattered by luck. So the choice is cross-validated too.
-
-    Each fold is decided by the candidate that was best on the other folds, and that is the figure.
-    """
-    judge = bench.judge
-    board = _Board.of(judge, [bench.no_change, *map(bench.trial, candidates)])
-    counts = [each.counts for each in board.results]
-    best = _best(objective, counts)
-    predicted = np.array([trial.decisions(1).columns[:, 0] for trial in board.trials])
-    nested = np.empty_like(predicted[0])
-    for fold in np.unique(bench.folds):
-        others = bench.folds != fold
-        count = judge.of_rows(others).count
-        winner = _best(objective, [count(Decisions.sure(each[others])) for each in predicted])
-        nested[~others] = predicted[winner, ~others]
-    fair = board._replace(results=board.results.copy())
-    fair.results[best] = judge.judge(Decisions.sure(nested))
-
-    is_allowed = (
-        not objective.shortfall(counts[best]) and objective.overspent(counts[0], counts[best]) <= 0
-    )
-    is_needed = objective.shortfall(counts[0]) > 0 or fair.gain(objective, best).low > 0
-    return _Choice(fair, best, bool(is_allowed and is_needed))
+    board = _Board.of(bench.judge, [bench.no_change, *map(bench.trial, candidates)])
+    best = _best(objective, board)
+    board = _without_luck(objective, board, best)
+    before, after = board.results[0].counts, board.results[best].counts
+    is_allowed = not objective.shortfall(after) and objective.overspent(before, after) <= 0
+    is_needed = objective.shortfall(before) > 0 or _is_clear(board.gain(objective, best))
+    return _Choice(board, best, bool(is_allowed and is_needed))
 
 
 def _by_forecast(
     bench: OnTrainingRows, candidates: Sequence[Candidate], objective: Objective
 ) -> _Choice:
     board = _Board.of(bench.judge, [bench.no_change, *map(bench.trial, candidates)])
-    best = _best(objective, [each.counts for each in board.results])
-    gain = board.gain(objective, best)
-    return _Choice(board, best, gain.low > 0 and gain.value >= LEAST_GAIN)
+    best = _best(objective, board)
+    return _Choice(board, best, board.gain(objective, best).low >= LEAST_GAIN)
 
 
 def _checked(
@@ -123,13 +145,13 @@ def _checked(
 ) -> _Choice:
     """The forecast's trials on held-out rows, which overrule it if they clearly show harm."""
     trials = [bench.of_offsets(x.name, x.adjusted.rule.offsets) for x in forecast.board.trials]
-    board, best = _Board.of(bench.judge, trials), forecast.best
+    board, best = _Board.of(bench.judge.without_folds(), trials), forecast.best
     seen, expected = board.gain(objective, best), forecast.board.gain(objective, best)
     is_harmless = seen.high >= 0 and all(
-        board.judge.change(metric, board.results[0], board.results[best]).high >= -objective.budget
+        board.change(metric, best).high >= -objective.budget
         for metric in ((accuracy, balanced) if objective.name == "worst" else ())
     )
-    agrees = seen.value >= 0 and seen.high >= expected.value
+    agrees = seen.value > 0 and seen.high >= expected.value
     return _Choice(
         board, best, forecast.is_recommended and is_harmless and (agrees or not must_agree)
     )
@@ -158,11 +180,11 @@ def _remedy(data: Data, objective: Objective, choice: _Choice, is_forecast: bool
 
 def _table(board: _Board, objective: Objective, chosen: int) -> pd.DataFrame:
     rows = []
-    for i, (trial, result) in enumerate(zip(board.trials, board.results, strict=True)):
+    for i, trial in enumerate(board.trials):
         row: dict[str, object] = {"candidate": trial.name, "chosen": i == chosen}
         for name, metric in objective.metrics.items():
-            change = board.judge.change(metric, board.results[0], result)
-            row[name] = float(metric(result.counts))
+            change = board.change(metric, i)
+            row[name] = board.level(metric, board.results[0].counts) + change.value
             row |= dict(
                 zip((f"{name}_{x}" for x in ("change", "low", "high")), change, strict=True)
             )
@@ -173,10 +195,10 @@ def _table(board: _Board, objective: Objective, chosen: int) -> pd.DataFrame:
 
 def _curve(choice: _Choice) -> pd.DataFrame:
     """The best trial's offsets at other strengths. It is empty unless that is only offsets."""
-    trial, rows = choice.board.trials[choice.best], []
+    board, trial, rows = choice.board, choice.board.trials[choice.best], []
     for strength in _CURVE if trial.adjusted.offsets is not None else ():
-        counts = choice.board.judge.count(trial.decisions(strength))
-        figures = (float(metric(counts)) for metric in (accuracy, balanced, worst))
+        counts = board.judge.count(trial.decisions(strength))
+        figures = (board.level(metric, counts) for metric in (accuracy, balanced, worst))
         rows.append([strength, *figures, strength == choice.is_recommended])
     return pd.DataFrame(
         rows, columns=["strength", "accuracy", "mean_accuracy", "worst_tenth", "chosen"]

@@ -21,6 +21,9 @@ class Decisions(NamedTuple):
     def sure(cls, predicted: np.ndarray) -> Decisions:
         return cls(predicted[:, None], np.ones((len(predicted), 1)))
 
+    def of_rows(self, keep: np.ndarray) -> Decisions:
+        return Decisions(self.columns[keep], self.shares[keep])
+
     def hits(self, labels: np.ndarray) -> np.ndarray:
         return (self.shares * (self.columns == labels[:, None])).sum(axis=1)
 
@@ -36,6 +39,7 @@ class Change(NamedTuple):
 class Judged(NamedTuple):
     counts: Counts
     draws: Counts
+    doubted: Counts  # the same draws, with some changes that were not seen
 
 
 class Judge:
@@ -48,9 +52,10 @@ class Judge:
         groups: np.ndarray,
         classes: int,
         costs: np.ndarray | None,
+        folds: np.ndarray | None = None,
     ) -> None:
         self.labels, self.weights, self.classes = labels, weights, classes
-        self._costs = costs
+        self._costs, self._folds = costs, folds
         _, self.groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         self.group_count = len(sizes)
         self.worth = 1 / sizes[self.groups]  # as an independent row
@@ -59,24 +64,51 @@ class Judge:
         rows = self.labels[keep], self.weights[keep], self.groups[keep]
         return Judge(*rows, self.classes, self._costs)
 
+    def without_folds(self) -> Judge:
+        return self.of_rows(np.ones(len(self.labels), bool))
+
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.bincount(self.labels, self.weights, self.classes)
 
     def count(self, decisions: Decisions) -> Counts:
-        return Counts(
-            *(np.bincount(c.ravel(), x.ravel(), self.classes) for c, x in self._parts(decisions))
+        if self._of_folds:
+            return Counts.of_folds(
+                [judge.count(decisions.of_rows(own)) for own, judge in self._of_folds]
+            )
+        right, actual, predicted, cost = (
+            np.bincount(classes.ravel(), amounts.ravel(), self.classes)
+            for classes, amounts in self._parts(decisions)
         )
+        return Counts(right, actual, predicted, cost)
 
     def judge(self, decisions: Decisions) -> Judged:
+        return Judged(self.count(decisions), *self.draws(decisions))
+
+    def draws(self, decisions: Decisions, seed: int = 0) -> tuple[Counts, Counts]:
+        """The last two fields of `Judged`."""
         from scipy.sparse import coo_array
 
-        draws, shape = [], (self.classes, len(self._draws))
-        for classes, amounts in self._parts(decisions):
+        if self._of_folds:
+            folds = [
+                judge.draws(decisions.of_rows(own), i)
+                for i, (own, judge) in enumerate(self._of_folds)
+            ]
+            plain, doubted = map(Counts.of_folds, zip(*folds, strict=True))
+            return plain, doubted
+        rng = np.random.default_rng(seed)
+        weights = rng.exponential(size=(min(self.group_count, _MOST_BUCKETS), _DRAWS))
+
+        def drawn(classes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
             buckets = np.broadcast_to(self.groups[:, None] % _MOST_BUCKETS, classes.shape)
-            table = coo_array((amounts.ravel(), (classes.ravel(), buckets.ravel())), shape=shape)
-            draws.append((table.tocsr() @ self._draws).T)
-        return Judged(self.count(decisions), Counts(*draws))
+            entries = amounts.ravel(), (classes.ravel(), buckets.ravel())
+            return (coo_array(entries, shape=(self.classes, len(weights))).tocsr() @ weights).T
+
+        right, actual, predicted, cost = (drawn(*part) for part in self._parts(decisions))
+        flips = np.clip(self._unseen_flips(rng), -right, actual - right)
+        return Counts(right, actual, predicted, cost), Counts(
+            right + flips, actual, predicted + flips, cost
+        )
 
     def change(self, metric: Metric, before: Judged, after: Judged) -> Change:
         from scipy.special import stdtrit
@@ -84,10 +116,7 @@ class Judge:
         value = float(metric(after.counts) - metric(before.counts))
         if after is before:
             return Change(value, value, value)
-        drawn = after.draws
-        flips = np.clip(self._unseen_flips, -drawn.right, drawn.actual - drawn.right)
-        drawn = drawn._replace(right=drawn.right + flips, predicted=drawn.predicted + flips)
-        error = float((metric(drawn) - metric(before.draws)).std())
+        error = float((metric(after.doubted) - metric(before.draws)).std())
         reach = error * stdtrit(max(self.group_count - 1, 1), 0.975)
         return Change(value, value - reach, value + reach)
 
@@ -108,17 +137,16 @@ class Judge:
         return [(labels, hits), (labels, weights), (decisions.columns, amounts), (labels, cost)]
 
     @cached_property
-    def _draws(self) -> np.ndarray:
-        buckets = min(self.group_count, _MOST_BUCKETS)
-        return np.random.default_rng(0).exponential(size=(buckets, _DRAWS))
+    def _of_folds(self) -> list[tuple[np.ndarray, Judge]]:
+        masks = [] if self._folds is None else [self._folds == x for x in np.unique(self._folds)]
+        return [(own, self.of_rows(own)) for own in masks]
 
-    @cached_property
-    def _unseen_flips(self) -> np.ndarray:
+    def _unseen_flips(self, rng: np.random.Generator) -> np.ndarray:
         """Rows that might have changed either way, so that a few changes do not look certain.
 
-        It is Agresti and Min's half a row, shared out where there are many classes.
+        It is Agresti and Min's half a row over two folds, shared out where there are many classes.
         """
         independent = np.bincount(self.labels, self.worth, self.classes)
-        size, prior = (2, _DRAWS, self.classes), min(0.5, 5 / self.classes)
-        gained, lost = np.random.default_rng(1).gamma(prior, size=size)
+        size, prior = (2, _DRAWS, self.classes), min(0.25, 2.5 / self.classes)
+        gained, lost = rng.gamma(prior, size=size)
         return (gained - lost) * self.sizes / np.maximum(independent, 1e-30)

@@ -14,6 +14,12 @@ class Counts(NamedTuple):
     actual: np.ndarray
     predicted: np.ndarray
     cost: np.ndarray  # of the errors on the class's rows
+    folds: Sequence[Counts] = ()  # that these are the sum of, if each had a fit of its own
+
+    @classmethod
+    def of_folds(cls, folds: Sequence[Counts]) -> Counts:
+        right, actual, predicted, cost = np.sum([fold[:4] for fold in folds], axis=0)
+        return cls(right, actual, predicted, cost, folds)
 
     @property
     def has_rows(self) -> np.ndarray:
@@ -43,7 +49,13 @@ def macro_f1(counts: Counts) -> np.ndarray:
 
 
 def worst(counts: Counts) -> np.ndarray:
-    """The mean recall of the worst tenth of the classes, or of the worst one."""
+    """The mean recall of the worst tenth of the classes, or of the worst one.
+
+    It is taken within each fold. Each fold's offsets answer the other's luck, so in their sum every
+    class's luck would cancel, and the worst would seem to gain where nothing can.
+    """
+    if counts.folds:
+        return np.mean([worst(fold) for fold in counts.folds], axis=0)
     recalls = counts.recall[..., counts.has_rows]
     return np.sort(recalls)[..., : tenth_of(recalls.shape[-1])].mean(axis=-1)
 
@@ -81,7 +93,7 @@ class Floor(NamedTuple):
         return float((counts.actual if self.measure == "recall" else counts.predicted)[self.column])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Objective:
     name: str  # one of `METRICS`, or "cost"
     budget: float = 0.01  # of accuracy and of balanced accuracy; it binds only "worst"

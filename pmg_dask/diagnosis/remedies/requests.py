@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -47,6 +48,10 @@ class Request:
             raise unknown("objective", objective, METRICS)
         if costs is not None and (objective or floors):
             raise InputError("costs are an objective of their own: give no other, and no floor")
+        if isinstance(costs, Mapping) and not all(
+            np.shape(pair) == (2,) and isinstance(cost, Real) for pair, cost in costs.items()
+        ):
+            raise InputError("costs must give numbers for pairs of a true and a predicted class")
         if not (chosen := named(candidates)):
             raise InputError("name at least one candidate")
         usual = "cost" if costs is not None else "accuracy" if floors else "worst"

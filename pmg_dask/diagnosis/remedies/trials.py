@@ -20,7 +20,8 @@ from pmg_dask.diagnosis.remedies.remedy import NO_CHANGE
 from pmg_dask.diagnosis.remedies.terms import Batch, Term, batches
 from pmg_dask.diagnosis.remedies.tuning import Rule, Tuner
 
-FOLDS = 5
+_FOLDS = 2
+"""The worst classes are found within a fold, which must be large for that."""
 
 
 class Trial(NamedTuple):
@@ -55,9 +56,13 @@ class OnHeldOutRows:
     def __init__(self, data: Data, rows: Rows, objective: Objective, gpu: bool) -> None:
         self._data, self._rows, self._objective, self._gpu = data, rows, objective, gpu
         classes = len(data.outputs)
-        self.judge = Judge(rows.labels, rows.weights, rows.groups, classes, objective.costs)
-        turns = np.argsort(np.argsort(rows.scores.margin, kind="stable"))
-        self.folds = folds_of(turns, rows.labels, rows.groups, FOLDS)
+        # A random order, which follows from the rows' content alone.
+        ranks = np.argsort(np.argsort(rows.scores.margin, kind="stable"))
+        turns = np.random.default_rng(0).permutation(len(ranks))[ranks]
+        self.folds = folds_of(turns, rows.labels, rows.groups, _FOLDS)
+        self.judge = Judge(
+            rows.labels, rows.weights, rows.groups, classes, objective.costs, self.folds
+        )
         self.no_change = self.of_offsets(NO_CHANGE, np.zeros(classes))
 
     def of_offsets(self, name: str, offsets: np.ndarray) -> Trial:
@@ -78,7 +83,8 @@ class OnHeldOutRows:
 
         def fit(keep: np.ndarray) -> Rule:
             rows = shortlist.of_rows(keep), self.judge.of_rows(keep), were_right[keep]
-            return Tuner(*rows, data.training.sizes, self._objective).rule(direction)
+            of_training = data.training.sizes, data.findings.risks[0]
+            return Tuner(*rows, *of_training, self._objective).rule(direction)
 
         rules = {fold: fit(self.folds != fold) for fold in np.unique(self.folds)}
 

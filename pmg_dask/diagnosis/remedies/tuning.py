@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmg_dask.diagnosis.estimates import estimate
 from pmg_dask.diagnosis.remedies.calibration import (
     Shortlist,
     calibrate,
@@ -22,8 +23,8 @@ from pmg_dask.diagnosis.remedies.objectives import Counts, Floor, Objective, ten
 STRENGTHS = np.r_[0, np.geomspace(0.02, 1.2, 28)]
 """Of a direction: the offsets' standard deviation, over that of the training margin."""
 
-_HALF_TRUSTED = 30  # labels of a class, at which they count as much as the probabilities
-_DOUBT = 0.1  # in any class's recall, times a row's standard deviation, however many labels it has
+_HALF_TRUSTED = 60  # labels of a class, at which they count as much as the probabilities
+_DOUBT = 0.2  # in any class's recall, times a row's standard deviation, however many labels it has
 _STEPS = 60
 _FLOOR_ERRORS = 1.3  # standard errors above a floor, which new rows then keep nine times in ten
 
@@ -65,6 +66,7 @@ class Tuner:
         judge: Judge,
         were_right: np.ndarray,
         training_sizes: np.ndarray,
+        risk: np.ndarray,
         objective: Objective,
     ) -> None:
         self._shortlist, self._judge, self._objective = shortlist, judge, objective
@@ -81,6 +83,8 @@ class Tuner:
         totals = np.bincount(columns.ravel(), shares.ravel(), judge.classes)
         self._truths = shares * ((1 - trust) * judge.sizes / np.maximum(totals, 1e-30))[columns]
         self._truths += (columns == judge.labels[:, None]) * trust[columns] * judge.weights[:, None]
+
+        self._risk, self._lifts = risk, np.zeros(judge.classes)
 
     def rule(self, direction: np.ndarray | None) -> Rule:
         """With a direction, the offsets are a multiple of that."""
@@ -118,7 +122,8 @@ class Tuner:
 
     def _worst(self, counts: Counts) -> tuple[float, np.ndarray]:
         """The worst tenth's expected recall, and each class's chance of being among them."""
-        recalls, evidence = counts.recall[self._has_rows], self._evidence[self._has_rows]
+        recalls = (counts.recall + self._lifts)[self._has_rows]
+        evidence = self._evidence[self._has_rows]
         variances = np.maximum(recalls * (1 - recalls), 0.02) * (1 / evidence + _DOUBT**2)
         draws, tenth = recalls + np.sqrt(variances) * self._noise, tenth_of(len(recalls))
         lowest = np.argpartition(draws, tenth - 1)[:, :tenth]
@@ -126,8 +131,13 @@ class Tuner:
         return float(np.take_along_axis(draws, lowest, axis=1).mean()), chances
 
     def _towards_the_worst(self, logits: np.ndarray) -> Iterator[np.ndarray]:
-        """Each step raises the classes that are then likely to be among the worst."""
-        offsets = self._bias
+        """Each step raises the classes that are then likely to be among the worst.
+
+        The recalls are first lifted or lowered towards what their risks imply.
+        """
+        offsets, rows = self._bias, self._evidence * self._has_rows
+        recalls = np.minimum(self._try(logits, offsets)[1].recall, 1)
+        self._lifts = estimate(recalls * rows, rows, self._risk).mean - recalls
         for step in range(_STEPS):
             yield offsets
             chances = self._worst(self._try(logits, offsets)[1])[1]

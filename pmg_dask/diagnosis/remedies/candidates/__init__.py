@@ -27,7 +27,7 @@ CANDIDATES = {
 
 _LISTS = {
     "all": list(CANDIDATES),
-    "default": list(CANDIDATES),
+    "default": [x.CANDIDATE.name for x in (*_OFFSETS, balanced_head, covariances, neighbours)],
     "offsets": [module.CANDIDATE.name for module in _OFFSETS],
     "heads": [module.CANDIDATE.name for module in _HEADS],
 }
