@@ -49,6 +49,7 @@ def growth(quick):
                 "run": ["run", folder / "store", "--out", folder / "results", "--cluster", "local"],
                 "classes": ["classes", folder / "results"],
                 "balance": ["balance", folder / "store", "--results", folder / "results"],
+                "improve": ["improve", folder / "store"],
             }
             for command, words in commands.items():
                 seconds, peak, _ = process([*PMG, *words])

@@ -1,7 +1,7 @@
 """Find which classes a model will fail on, why, and what helps, from its embeddings.
 
 `measure` takes one cloud, `analyze` one run in memory, and `sweep` a whole store. `diagnose`,
-`correlate` and `write_report` turn their results into an answer, and `balance` gives a remedy.
+`correlate` and `write_report` turn their results into an answer, and `improve` gives a remedy.
 """
 
 import sys

@@ -69,6 +69,7 @@ def in_words(remedy: Remedy) -> str:
         )
     elif verdict.is_forecast:
         sentences.append(f"The training split made the choice, and the {split} rows checked it.")
+        sentences += [f"They have {verdict.lack}, so only offsets were tried."] * bool(verdict.lack)
     elif remedy.name != NO_CHANGE:
         sentences.append(
             f"Its figures allow for its having been chosen. It is fitted to the {split} labels, so "

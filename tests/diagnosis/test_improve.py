@@ -216,10 +216,13 @@ def test_masked_classes_stay_masked():
     assert set(remedy.apply(x, logits).argmax(axis=1)) == {0, 1}
 
 
-def test_a_class_with_no_held_out_rows_is_not_given_up():
-    val, test = gaussians(2000, 1, (1, 1, 1, 0), bias=2.5), gaussians(9000, 2, bias=2.5)
-    remedy = pmg.improve(*gaussians(900, 0, bias=2.5), held_out=val, objective="accuracy")
-    assert recalls(test[1], remedy.apply(test[0], test[2]))[3] > 0.78  # Bayes's rule has 0.855
+@pytest.mark.parametrize("shares", [(1, 0, 0, 0), (1, 1, 1, 0), (1,) * 59 + (0,)], ids=len)
+def test_a_class_with_no_held_out_rows_is_not_given_up(shares):
+    train, test = (gaussians(n * len(shares), n, (1,) * len(shares), 4, apart=3) for n in (40, 400))
+    val = gaussians(40 * len(shares), 1, shares, 4, apart=3)
+    remedy = pmg.improve(*train, held_out=val, objective="accuracy", candidates="offsets")
+    before, after = (recalls(test[1], x)[-1] for x in (test[2], remedy.apply(None, test[2])))
+    assert after > before - 0.05
 
 
 def test_many_classes_of_which_a_store_keeps_the_highest_logits():

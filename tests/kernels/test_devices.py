@@ -117,6 +117,11 @@ CALLS = {
     "neighbours": lambda put, _: to_host(pmg.neighbours(put(X), 2)[0]).tolist()[0],
     "analyze": lambda put, _: float(pmg.analyze(put(X), put(LABELS), put(LOGITS)).risk.sum()),
     "balance": lambda put, _: list(pmg.balance(put(X), put(LABELS), put(LOGITS))),
+    "improve": lambda put, _: list(
+        pmg.improve(
+            put(X), put(LABELS), put(LOGITS), held_out=(put(X + 1), LABELS, LOGITS)
+        ).table.accuracy
+    ),
     "add_run": stored,
     "shape_similarity": lambda put, _: pmg.shape_similarity(X[:60], put(X[60:].astype(int))),
     "check": lambda put, _: check(put(circle()[:, None]), accepts).edges_kept,

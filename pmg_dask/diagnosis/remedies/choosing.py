@@ -18,12 +18,13 @@ from pmg_dask.diagnosis.remedies.objectives import (
     balanced,
     worst,
 )
-from pmg_dask.diagnosis.remedies.remedy import Remedy, Verdict
+from pmg_dask.diagnosis.remedies.remedy import Lack, Remedy, Verdict
 from pmg_dask.diagnosis.remedies.trials import OnHeldOutRows, OnTrainingRows, Trial
 from pmg_dask.errors import InputError
 
 _NEARLY = 0.9  # of the best gain, for which a simpler candidate is preferred
 _LEAST_GROUPS = 20  # of held-out rows, for anything to be fitted to them
+_MOST_UNSEEN = 0.02  # of the training rows, in classes that the held-out rows lack
 _CURVE = np.linspace(0, 2, 17)
 
 
@@ -67,8 +68,8 @@ def best_remedy(
 ) -> Remedy:
     """With `training_only`, held-out rows are not fitted to, though they may refute a forecast."""
     bench = data.held_out and OnHeldOutRows(data, data.held_out, objective, gpu)
-    choice = None
-    if bench and not training_only and bench.judge.group_count >= _LEAST_GROUPS:
+    choice, lack = None, _lack(data)
+    if bench and not training_only and not lack:
         choice = _by_held_out_rows(bench, candidates, objective)
     directed = [each for each in candidates if each.direction]
     can_forecast = directed and objective.costs is None and not objective.floors
@@ -76,8 +77,8 @@ def best_remedy(
         return _remedy(data, objective, choice, is_forecast=False)
     if not can_forecast:
         raise InputError(
-            f"costs, floors and candidates other than offsets by the prior or by risk are fitted "
-            f"to held-out labels, and need {_LEAST_GROUPS} or more independent rows of those"
+            "costs, floors, and candidates other than offsets by the prior or by risk, are fitted "
+            f"to held-out labels, and {f'these have {lack}' if lack else 'there are none'}"
         )
     forecast = _by_forecast(OnTrainingRows(data, objective), directed, objective)
     if bench:
@@ -85,6 +86,17 @@ def best_remedy(
     if choice and not forecast.is_recommended:
         return _remedy(data, objective, choice, is_forecast=False)
     return _remedy(data, objective, forecast, is_forecast=True)
+
+
+def _lack(data: Data) -> Lack | None:
+    """Why nothing can be fitted to the held-out rows. A fit would give up the classes they lack."""
+    if not data.held_out:
+        return None
+    if len(np.unique(data.held_out.groups)) < _LEAST_GROUPS:
+        return Lack.ROWS
+    shares, sizes = data.training.sizes / data.training.sizes.sum(), data.held_out.sizes
+    is_no_chance = (1 - shares) ** sizes.sum() < 1e-3
+    return Lack.CLASSES if shares[(sizes == 0) & is_no_chance].sum() > _MOST_UNSEEN else None
 
 
 def _is_clear(gain: Change) -> bool:
@@ -167,6 +179,7 @@ def _remedy(data: Data, objective: Objective, choice: _Choice, is_forecast: bool
         judged_on=data.held_out.split if data.held_out else None,
         rows=len(board.judge.labels),
         is_forecast=is_forecast,
+        lack=_lack(data),
         floors=[(x.measure, data.outputs[x.column], x.least) for x in objective.floors],
         keeps_floors=bool(chosen) or not objective.shortfall(before),
     )

@@ -4,6 +4,7 @@ import io
 import os
 import zipfile
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,13 @@ _FORMAT = 1
 _TABLES = "table", "classes", "curve"
 
 
+class Lack(StrEnum):
+    """Why nothing could be fitted to the held-out rows."""
+
+    ROWS = "too few independent rows"
+    CLASSES = "no rows of some classes"
+
+
 class Verdict(msgspec.Struct, frozen=True):
     """How a remedy was chosen."""
 
@@ -30,6 +38,7 @@ class Verdict(msgspec.Struct, frozen=True):
     judged_on: str | None  # the held-out split that the figures are of; without one, a forecast
     rows: int  # that the figures are of
     is_forecast: bool  # whether the training split alone made the choice
+    lack: Lack | None
     floors: list[tuple[str, str, float]]  # each measure, class and least value
     keeps_floors: bool
     axes: dict[str, str] = {}
