@@ -112,6 +112,8 @@ spec:
             - --no-dashboard
             - --dashboard-address
             - 127.0.0.1:0
+            - --preload
+            - pmg_dask.runtime.clusters.tls_errors
             - --protocol
             - tls
             - --tls-ca-file
@@ -186,6 +188,8 @@ spec:
             - '8786'
             - --dashboard-address
             - 127.0.0.1:8787
+            - --preload
+            - pmg_dask.runtime.clusters.tls_errors
             - --protocol
             - tls
             - --tls-ca-file
@@ -305,6 +309,8 @@ spec:
         - --no-dashboard
         - --dashboard-address
         - 127.0.0.1:0
+        - --preload
+        - pmg_dask.runtime.clusters.tls_errors
         - --protocol
         - tls
         - --tls-ca-file

@@ -26,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Some hosts set this to years, which the hub's HTTP client cannot wait for, and it then raises.
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
     if config.getoption("--simulate-gpu"):
         simulator.install()
     if config.getoption("numprocesses", None):  # for the processes of -n, which share the cores

@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
-
 from pmg_dask._base.axes import describe
 from pmg_dask._base.files import Location
 from pmg_dask._base.splits import is_training
@@ -50,7 +48,7 @@ class Network(NamedTuple):
         data = remedy_data.data_of(source, training, held_out, self._diagnosed(source, gpu))
         remedy = best_remedy(data, request.candidates, objective, gpu, request.training_only)
         axes = {axis: value for axis, value in training.axes.items() if axis != "split"}
-        return replace(remedy, verdict=msgspec.structs.replace(remedy.verdict, axes=axes))
+        return replace(remedy, verdict=remedy.verdict.model_copy(update={"axes": axes}))
 
     def _diagnosed(self, source: Source, gpu: bool) -> Diagnosed:
         if self.diagnosed:

@@ -52,7 +52,7 @@ def test_the_first_screen_has_the_weakest_classes_and_nothing_is_too_wide(folder
     first = page.locator("#weakest tr").nth(1)
     assert expected.reason in first.inner_text()
     assert first.bounding_box()["y"] < 400
-    assert "worst tenth of the classes by +" in page.inner_text("#help")
+    assert "worst classes' recall by +" in page.inner_text("#help")
     assert page.locator("#balance text", has_text="chosen").count() == 1
     page.check("#every-measure")
     assert page_width(page) == width

@@ -163,7 +163,7 @@ def _checked(
         board.change(metric, best).high >= -objective.budget
         for metric in ((accuracy, balanced) if objective.name == "worst" else ())
     )
-    agrees = seen.value > 0 and seen.high >= expected.value
+    agrees = seen.value >= 0 and seen.high >= expected.value
     return _Choice(
         board, best, forecast.is_recommended and is_harmless and (agrees or not must_agree)
     )

@@ -8,9 +8,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
 from pmg_dask._base.files import write_whole
 from pmg_dask.diagnosis.remedies import candidates  # noqa: F401  (their terms must be known)
@@ -29,7 +29,7 @@ class Lack(StrEnum):
     CLASSES = "no rows of some classes"
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class Verdict(BaseModel, frozen=True):
     """How a remedy was chosen."""
 
     name: str
@@ -94,7 +94,7 @@ class Remedy:
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write a `.npz` file, which `load_remedy` reads without pickle."""
         arrays: dict[str, Any] = self.adjusted.arrays()
-        arrays |= {"format": _FORMAT, "verdict": msgspec.json.encode(self.verdict).decode()}
+        arrays |= {"format": _FORMAT, "verdict": self.verdict.model_dump_json()}
         for table in _TABLES:
             for name, column in getattr(self, table).items():
                 arrays[f"{table}.{name}"] = np.array(column.tolist())
@@ -134,7 +134,7 @@ def load_remedy(file: str | os.PathLike[str]) -> Remedy:
             arrays = dict(opened)
         if arrays["format"] > _FORMAT:
             raise InputError(f"{file} is from a later release of pmg-dask: upgrade to read it")
-        verdict = msgspec.json.decode(str(arrays["verdict"]), type=Verdict)
+        verdict = Verdict.model_validate_json(str(arrays["verdict"]))
         tables = [_table(arrays, f"{name}.") for name in _TABLES]
         return Remedy(verdict, Adjusted.from_arrays(arrays), *tables)
     except InputError:
