@@ -36,7 +36,7 @@ class Shortlist(NamedTuple):
         columns = np.broadcast_to(np.arange(barred.shape[1]), barred.shape)
         if barred.shape[1] > _SHORTLIST:
             support = gaps[0] if len(gaps) == 1 else sum(np.exp(each) for each in gaps)
-            columns = np.argpartition(support + barred, -_SHORTLIST)[:, -_SHORTLIST:]
+            columns = np.sort(np.argpartition(support + barred, -_SHORTLIST)[:, -_SHORTLIST:])
         listed = [np.where(ok, each, 0) for ok, each in zip(is_finite, gaps, strict=True)]
         *listed, barred = (np.take_along_axis(x, columns, axis=1) for x in [*listed, barred])
         return cls(columns, np.stack(listed), barred)

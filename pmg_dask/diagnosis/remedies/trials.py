@@ -17,7 +17,7 @@ from pmg_dask.diagnosis.remedies.forecast import Forecaster
 from pmg_dask.diagnosis.remedies.judging import Decisions, Judge
 from pmg_dask.diagnosis.remedies.objectives import Objective
 from pmg_dask.diagnosis.remedies.remedy import NO_CHANGE
-from pmg_dask.diagnosis.remedies.terms import Batch, Term, batches
+from pmg_dask.diagnosis.remedies.terms import Batch, Head, Term, batches
 from pmg_dask.diagnosis.remedies.tuning import Rule, Tuner
 
 _FOLDS = 2
@@ -69,8 +69,7 @@ class OnHeldOutRows:
         """Such as were fitted to none of these rows."""
 
         def decisions(strength: float) -> Decisions:
-            logits = (batch.logits + strength * offsets for batch in self._batches(None))
-            return Decisions.sure(np.concatenate([each.argmax(axis=1) for each in logits]))
+            return Decisions.sure(Rule(np.ones(1), strength * offsets).decide(self._of_head[0]))
 
         return Trial(name, Adjusted.by_offsets(offsets, self._data.kind), decisions)
 
@@ -78,7 +77,9 @@ class OnHeldOutRows:
         data, terms = self._data, candidate.terms(self._data)
         space = data.features.space if any(term.reads_embeddings for term in terms) else None
         direction = candidate.direction(data)[0] if candidate.direction else None
-        shortlist, seconds = self._shortlist(terms, space)
+        shortlist, seconds = (
+            self._of_head if candidate.is_offsets else self._shortlist(terms, space)
+        )
         were_right = self._were_right
 
         def fit(keep: np.ndarray) -> Rule:
@@ -99,6 +100,10 @@ class OnHeldOutRows:
         if adjusted.offsets is not None:  # the model's logits keep their scale
             adjusted = Adjusted.by_offsets(adjusted.offsets / adjusted.rule.weights[0], data.kind)
         return Trial(candidate.name, adjusted, decisions, seconds)
+
+    @cached_property
+    def _of_head(self) -> tuple[Shortlist, float]:
+        return self._shortlist([Head()], None)
 
     @cached_property
     def _were_right(self) -> np.ndarray:
