@@ -43,6 +43,13 @@ def test_a_handful_of_held_out_rows_does_no_harm(labelled):
         assert gain > 1
 
 
+def test_a_forecast_that_few_rows_cannot_confirm_is_shown_among_the_others():
+    remedy = pmg.improve(*hard(200), held_out=hard(3, 5))
+    assert (remedy.name, remedy.verdict.is_forecast) == ("risk_offsets", True)
+    assert remedy.table.candidate[remedy.table.chosen].tolist() == ["risk_offsets"]
+    assert "neighbours" in remedy.table.candidate.values
+
+
 def test_held_out_labels_show_a_weakness_that_training_data_hide():
     def shifted(rows, seed):
         x, labels, logits = hard(rows, seed)

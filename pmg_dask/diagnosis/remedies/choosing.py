@@ -1,60 +1,32 @@
 """Which candidate to recommend. It is no change, unless a gain is clear of noise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from pmg_dask.diagnosis.remedies.board import Board
 from pmg_dask.diagnosis.remedies.candidates.base import Candidate
 from pmg_dask.diagnosis.remedies.data import Data
 from pmg_dask.diagnosis.remedies.forecast import LEAST_GAIN
-from pmg_dask.diagnosis.remedies.judging import Change, Judge, Judged
+from pmg_dask.diagnosis.remedies.judging import Change
 from pmg_dask.diagnosis.remedies.objectives import (
-    Counts,
-    Metric,
     Objective,
     accuracy,
     balanced,
-    worst,
 )
 from pmg_dask.diagnosis.remedies.remedy import Lack, Remedy, Verdict
-from pmg_dask.diagnosis.remedies.trials import OnHeldOutRows, OnTrainingRows, Trial
+from pmg_dask.diagnosis.remedies.trials import OnHeldOutRows, OnTrainingRows
 from pmg_dask.errors import InputError
 
 _NEARLY = 0.9  # of the best gain, for which a simpler candidate is preferred
 _LEAST_GROUPS = 20  # of held-out rows, for anything to be fitted to them
 _MOST_UNSEEN = 0.02  # of the training rows, in classes that the held-out rows lack
-_CURVE = np.linspace(0, 2, 17)
-
-
-class _Board(NamedTuple):
-    """Trials on the same rows, of which the first is no change."""
-
-    judge: Judge
-    trials: list[Trial]
-    results: list[Judged]
-    optimism: Mapping[tuple[int, Metric], float] = {}  # by trial and metric
-
-    @classmethod
-    def of(cls, judge: Judge, trials: list[Trial]) -> _Board:
-        return cls(judge, trials, [judge.judge(trial.decisions(1)) for trial in trials])
-
-    def level(self, metric: Metric, counts: Counts) -> float:
-        """The model's own figure on all the rows at once, plus the change."""
-        before = self.results[0].counts
-        return float(metric(before._replace(folds=())) + metric(counts) - metric(before))
-
-    def gain(self, objective: Objective, i: int) -> Change:
-        return self.change(objective.value, i)
-
-    def change(self, metric: Metric, i: int) -> Change:
-        seen = self.judge.change(metric, self.results[0], self.results[i])
-        return Change(*(each - self.optimism.get((i, metric), 0) for each in seen))
 
 
 class _Choice(NamedTuple):
-    board: _Board
+    board: Board
     best: int  # the likeliest to help
     is_recommended: bool
 
@@ -85,7 +57,12 @@ def best_remedy(
         forecast = _checked(forecast, bench, objective, must_agree=bool(choice))
     if choice and not forecast.is_recommended:
         return _remedy(data, objective, choice, is_forecast=False)
-    return _remedy(data, objective, forecast, is_forecast=True)
+    remedy = _remedy(data, objective, forecast, is_forecast=True)
+    if choice:  # the other candidates stay in view
+        table = choice.board.table(objective, chosen=-1)
+        table.loc[table["candidate"] == remedy.name] = remedy.table[remedy.table["chosen"]].values
+        remedy = replace(remedy, table=table)
+    return remedy
 
 
 def _lack(data: Data) -> Lack | None:
@@ -104,20 +81,20 @@ def _is_clear(gain: Change) -> bool:
     return gain.value > 1.645 / 1.96 * (gain.value - gain.low)
 
 
-def _allowed(objective: Objective, board: _Board) -> list[int]:
+def _allowed(objective: Objective, board: Board) -> list[int]:
     """The candidates that keep to the floors and the budget, or else come nearest."""
     before, *others = (each.counts for each in board.results)
     faults = [(objective.shortfall(x), max(objective.overspent(before, x), 0)) for x in others]
     return [i for i, each in enumerate(faults, start=1) if each == min(faults)]
 
 
-def _best(objective: Objective, board: _Board) -> int:
+def _best(objective: Objective, board: Board) -> int:
     gains = {i: board.gain(objective, i).value for i in _allowed(objective, board)}
     most = max(gains.values())
     return next(i for i, gain in gains.items() if gain >= min(most, _NEARLY * most))
 
 
-def _without_luck(objective: Objective, board: _Board, best: int) -> _Board:
+def _without_luck(objective: Objective, board: Board, best: int) -> Board:
     """The best of several is flattered by luck. This takes away Efron's bootstrap optimism.
 
     That is how far each draw's winner is above its own mean, on average.
@@ -135,7 +112,7 @@ def _without_luck(objective: Objective, board: _Board, best: int) -> _Board:
 def _by_held_out_rows(
     bench: OnHeldOutRows, candidates: Sequence[Candidate], objective: Objective
 ) -> _Choice:
-    board = _Board.of(bench.judge, [bench.no_change, *map(bench.trial, candidates)])
+    board = Board.of(bench.judge, [bench.no_change, *map(bench.trial, candidates)])
     best = _best(objective, board)
     board = _without_luck(objective, board, best)
     before, after = board.results[0].counts, board.results[best].counts
@@ -147,7 +124,7 @@ def _by_held_out_rows(
 def _by_forecast(
     bench: OnTrainingRows, candidates: Sequence[Candidate], objective: Objective
 ) -> _Choice:
-    board = _Board.of(bench.judge, [bench.no_change, *map(bench.trial, candidates)])
+    board = Board.of(bench.judge, [bench.no_change, *map(bench.trial, candidates)])
     best = _best(objective, board)
     return _Choice(board, best, board.gain(objective, best).low >= LEAST_GAIN)
 
@@ -157,7 +134,7 @@ def _checked(
 ) -> _Choice:
     """The forecast's trials on held-out rows, which overrule it if they clearly show harm."""
     trials = [bench.of_offsets(x.name, x.adjusted.rule.offsets) for x in forecast.board.trials]
-    board, best = _Board.of(bench.judge.without_folds(), trials), forecast.best
+    board, best = Board.of(bench.judge.without_folds(), trials), forecast.best
     seen, expected = board.gain(objective, best), forecast.board.gain(objective, best)
     is_harmless = seen.high >= 0 and all(
         board.change(metric, best).high >= -objective.budget
@@ -171,7 +148,6 @@ def _checked(
 
 def _remedy(data: Data, objective: Objective, choice: _Choice, is_forecast: bool) -> Remedy:
     board, chosen = choice.board, choice.best if choice.is_recommended else 0
-    before, after = board.results[0].counts, board.results[chosen].counts
     verdict = Verdict(
         name=board.trials[chosen].name,
         objective=objective.name,
@@ -181,38 +157,8 @@ def _remedy(data: Data, objective: Objective, choice: _Choice, is_forecast: bool
         is_forecast=is_forecast,
         lack=_lack(data),
         floors=[(x.measure, data.outputs[x.column], x.least) for x in objective.floors],
-        keeps_floors=bool(chosen) or not objective.shortfall(before),
+        keeps_floors=bool(chosen) or not objective.shortfall(board.results[0].counts),
     )
-    classes = {"label": data.outputs, "rows": before.actual.round().astype(int)}
-    for when, counts in ("before", before), ("after", after):
-        classes[f"recall_{when}"] = np.where(counts.actual > 0, counts.recall, np.nan)
-        classes[f"precision_{when}"] = np.where(counts.predicted > 0, counts.precision, np.nan)
-    tables = _table(board, objective, chosen), pd.DataFrame(classes), _curve(choice)
-    return Remedy(verdict, board.trials[chosen].adjusted, *tables)
-
-
-def _table(board: _Board, objective: Objective, chosen: int) -> pd.DataFrame:
-    rows = []
-    for i, trial in enumerate(board.trials):
-        row: dict[str, object] = {"candidate": trial.name, "chosen": i == chosen}
-        for name, metric in objective.metrics.items():
-            change = board.change(metric, i)
-            row[name] = board.level(metric, board.results[0].counts) + change.value
-            row |= dict(
-                zip((f"{name}_{x}" for x in ("change", "low", "high")), change, strict=True)
-            )
-        size = sum(x.nbytes for x in trial.adjusted.arrays().values() if x.dtype.kind != "U")
-        rows.append(row | {"bytes": size if i else 0, "seconds_per_row": trial.seconds})
-    return pd.DataFrame(rows)
-
-
-def _curve(choice: _Choice) -> pd.DataFrame:
-    """The best trial's offsets at other strengths. It is empty unless that is only offsets."""
-    board, trial, rows = choice.board, choice.board.trials[choice.best], []
-    for strength in _CURVE if trial.adjusted.offsets is not None else ():
-        counts = board.judge.count(trial.decisions(strength))
-        figures = (board.level(metric, counts) for metric in (accuracy, balanced, worst))
-        rows.append([strength, *figures, strength == choice.is_recommended])
-    return pd.DataFrame(
-        rows, columns=["strength", "accuracy", "mean_accuracy", "worst_tenth", "chosen"]
-    )
+    tables = board.table(objective, chosen), board.classes(data.outputs, chosen)
+    curve = board.curve(choice.best, choice.is_recommended)
+    return Remedy(verdict, board.trials[chosen].adjusted, *tables, curve)

@@ -1,4 +1,4 @@
-"""The balanced head, with new rows for small classes (FUR; Ma et al., 2024).
+"""The balanced head, with new rows for small classes (after FUR, of Ma et al.).
 
 A new row is a real one plus Gaussian noise along the axes of the most similar large class.
 """

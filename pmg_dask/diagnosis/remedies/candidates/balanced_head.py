@@ -1,4 +1,4 @@
-"""A new linear head, in whose loss every class has the same weight (Kang et al., 2020)."""
+"""A new linear head, in whose loss every class has the same weight."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """The balanced head, with more weight on the rows that the model gets wrong or nearly so.
 
-This is the weighting of JTT (Liu et al., 2021) and AFR (Qiu et al., 2023), on the training rows:
+This is the weighting of AFR (Qiu et al., 2023), on the training rows:
 
     weight = exp(−2 × the model's probability of the row's label)
 """

@@ -1,4 +1,4 @@
-"""Offsets against the logarithm of each class's share of the training rows (Menon et al., 2021)."""
+"""Offsets against the logarithm of each class's share of the training rows."""
 
 import numpy as np
 

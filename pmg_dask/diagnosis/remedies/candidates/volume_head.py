@@ -1,4 +1,4 @@
-"""The balanced head, with class weights against each class's semantic scale (Ma et al., 2023).
+"""The balanced head, with class weights against each class's semantic scale (Ma et al.).
 
 That is the volume of the class's m centred rows Z, of d features:
 
