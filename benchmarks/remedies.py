@@ -79,10 +79,10 @@ def offsets(quick):
 
 
 def simulated(rng, rows, classes, bias):
-    """Classes that are all alike, and Bayes's logits, with the first lowered by `bias`."""
+    """Classes that are all alike, and Bayes's logits, with the first fifth lowered by `bias`."""
     labels = rng.integers(classes, size=rows)
     x = 2.2 * np.eye(classes, classes + 3)[labels] + rng.normal(size=(rows, classes + 3))
-    return Split(x, labels, 2.2 * x[:, :classes] - bias * (np.arange(classes) == 0))
+    return Split(x, labels, 2.2 * x[:, :classes] - bias * (np.arange(classes) < classes / 5))
 
 
 def no_harm(quick):

@@ -48,8 +48,8 @@ def _candidates(remedy: Remedy) -> list[str]:
     shown = {"candidate": [f"{'*' if x.chosen else ' '} {x.candidate}" for x in table.itertuples()]}
     for name, heading in _HEADINGS.items():
         if name in table:
-            figures = 100 * table[[f"{name}_change", f"{name}_high"]].to_numpy()
-            cells = [f"{change:+.1f} ± {high - change:.1f}" for change, high in figures[1:]]
+            figures = 100 * table[[f"{name}_change", f"{name}_low"]].to_numpy()
+            cells = [f"{change:+.1f} ± {change - low:.1f}" for change, low in figures[1:]]
             own = f"{100 * table[name][0]:.1f}" if remedy.verdict.judged_on else ""
             shown[heading] = [own, *cells]
     if table["seconds_per_row"].max() and table["bytes"].nunique() > 2:

@@ -116,9 +116,12 @@ class Judge:
         value = float(metric(after.counts) - metric(before.counts))
         if after is before:
             return Change(value, value, value)
-        error = float((metric(after.doubted) - metric(before.draws)).std())
-        reach = error * stdtrit(max(self.group_count - 1, 1), 0.975)
-        return Change(value, value - reach, value + reach)
+        draws = metric(after.doubted) - metric(before.draws)
+        reach = float(draws.std() * stdtrit(max(self.group_count - 1, 1), 0.975))
+        # Noise hides some of what the worst classes gain. The draws, which have twice the noise of
+        # the rows, show about half of that.
+        hidden = 2 * max(0, value - float(draws.mean()))
+        return Change(value, value - reach, value + reach + hidden)
 
     def loss_error(self, changes: np.ndarray) -> tuple[float, float]:
         """The standard errors of accuracy and of balanced accuracy, when each row's hit changes."""
